@@ -1,0 +1,51 @@
+"""The `research` command. Each subcommand is a module in `research.commands`, imported only when it runs."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from research import __version__
+from research.errors import InputError, RunError, check_choice
+
+COMMANDS = {
+    "list": "Show the methods, configs and reproductions.",
+    "fit": "Train one run, or continue it.",
+    "evaluate": "Score a run's saved policy.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}\nSee {self.prog} --help.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if not arguments or arguments[0] in ("-h", "--help"):
+        listed = "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"usage: research COMMAND [--help] ...\n\n{listed}")
+        return 0
+    if arguments[0] == "--version":
+        print(__version__)
+        return 0
+    log = logging.getLogger("research")
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    sys.path.insert(0, os.getcwd())
+    try:
+        check_choice("command", arguments[0], COMMANDS)
+        parser = Parser(prog=f"research {arguments[0]}", description=COMMANDS[arguments[0]], allow_abbrev=False)
+        return importlib.import_module(f"research.commands.{arguments[0]}").main(parser, arguments[1:]) or 0
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,34 @@
+import argparse
+
+from research.commands.options import parse_with_overrides
+from research.files import dump_yaml
+from research.overrides import find_config
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a shipped name, such as r2d2/memory, or a YAML file")
+    parser.add_argument("--out", help="the run's folder; by default under runs/")
+    parser.add_argument("--print_config", "--print-config", action="store_true", help="show every setting, and stop")
+    parser.add_argument("--model.help", dest="explain", action="store_true", help="explain every setting, and stop")
+    if arguments and arguments[0] in ("-c", "--config"):  # as LightningCLI has it
+        arguments = arguments[1:]
+    options, overrides = parse_with_overrides(parser, arguments)
+    find_config(options.config)
+
+    from research.commands.progress import run_progress
+    from research.training import config as configs
+    from research.training.run import default_folder, fit
+
+    config = configs.resolve(options.config, overrides)
+    if options.explain:
+        print(configs.parser_for(configs.method_class(config)).format_help())
+    elif options.print_config:
+        print(dump_yaml(config), end="")
+    else:
+        out = options.out or default_folder(options.config, config)
+        with run_progress() as progress:
+            summary = fit(config, out, progress)
+        if summary:  # other ranks have none
+            score = "no score" if summary["score"] is None else f"score {summary['score']:.4g}"
+            work = f"{summary['env_steps']:,} steps and {summary['updates']:,} updates"
+            print(f"Finished {work} in {summary['train_seconds']:.1f} s, with {score}.\nThe run is in {out}")

@@ -1,0 +1,68 @@
+"""Options that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from research.errors import InputError, unknown
+from research.files import parse_yaml, read_yaml
+from research.overrides import SHORT_KEYS, flatten
+
+RUN_OPTIONS = """\
+options that change the config:
+  --env ID                  any Gymnasium id, module:Id, or the import path of an environment
+  --steps N                 agent steps over all ranks; 1e6 is accepted
+  --seed N
+  --checkpoint-seconds S    time between checkpoints
+  --eval-every N            steps between evaluations
+  --eval-episodes K         episodes in each evaluation
+  --init-from RUN           start from another run's weights and normalisers
+  --config FILE             more settings, from a YAML file
+  --KEY VALUE               any other, such as --model.gamma 0.99, --data.num_envs 8 or --trainer.devices 2
+"""
+TEXT_KEYS = ("env", "init-from", "init_from", "data.env.id", "run.init_from", "data.replay_dir")
+
+
+def count(text: str) -> int:
+    """A whole number from 1, for argparse. `1e6` is accepted."""
+    try:
+        if (value := float(text)) >= 1 and value.is_integer():
+            return int(value)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+
+
+def parse_value(key: str, text: str) -> Any:
+    """A value as YAML reads it. Names and paths stay text, and the Trainer's parser reads its own words."""
+    return text if key in TEXT_KEYS and text != "null" else parse_yaml(text, f"--{key}")
+
+
+def parse_with_overrides(
+    parser: argparse.ArgumentParser, arguments: list[str]
+) -> tuple[argparse.Namespace, list[tuple[str, Any]]]:
+    """Parse the command's own options. Every other `--key value` is a change to the config, kept in order."""
+    parser.epilog, parser.formatter_class = RUN_OPTIONS, argparse.RawDescriptionHelpFormatter
+    declared = list(parser._option_string_actions)
+    own: list[str] = []
+    overrides: list[tuple[str, Any]] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        option, equals, text = argument.partition("=")
+        key = option.removeprefix("--")
+        if not argument.startswith("--") or option in declared:
+            own.append(argument)
+            continue
+        short = [*SHORT_KEYS, "seed", "seed_everything", "config", "model", "python_path"]
+        if "." not in key and key not in short and key.replace("_", "-") not in short:
+            error = unknown("option", option, [*declared, *(f"--{name}" for name in short)])
+            raise InputError(f"{str(error).splitlines()[0]} A setting needs its section, as in --model.{key}.")
+        if not equals:
+            text = next(remaining, "--")
+            if text.startswith("--"):
+                raise InputError(f"{option} needs a value.")
+        if key == "config":
+            overrides += flatten(read_yaml(Path(text))).items()
+        else:
+            overrides.append((key, parse_value(key, text)))
+    return parser.parse_args(own), overrides

@@ -1,0 +1,11 @@
+"""Gymnasium environments as rows: spaces, named protocols and small built-in tasks."""
+
+import gymnasium
+
+from research.envs.config import EnvConfig
+from research.envs.factory import make_envs, make_single
+
+gymnasium.register("research/CueSwitch-v0", "research.envs.memory:CueMemory")
+gymnasium.register("research/CueRepeat-v0", "research.envs.memory:CueMemory", kwargs={"switch_step": None})
+
+__all__ = ["EnvConfig", "make_envs", "make_single"]

@@ -1,0 +1,68 @@
+"""Building environments from an `EnvConfig`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from research import imports
+from research.envs import atari
+from research.envs.batched import Envs, LoopEnvs, SingleView, VectorEnvs
+from research.envs.config import EnvConfig
+from research.errors import InputError, import_extra, unknown
+
+
+def make_envs(config: EnvConfig, count: int, evaluation: bool = False) -> Envs:
+    """`count` environments, or as many as a ready vector environment of fixed size has."""
+    env = _make(config, count, evaluation)
+    if config.protocol:
+        protocol = atari.protocol_with(config.protocol, config.kwargs)
+        return atari.AtariEnvs(env, config.frame_stack or protocol.frame_stack, protocol)
+    if isinstance(env, VectorEnv):
+        return VectorEnvs(env, config.frame_stack or 1)
+    return LoopEnvs([env, *(_make(config, 1, evaluation) for _ in range(count - 1))], config.frame_stack or 1)
+
+
+def make_single(config: EnvConfig, evaluation: bool = False) -> gymnasium.Env:
+    """One ordinary Gymnasium environment. It gives single frames; a loaded policy stacks them itself."""
+    env = _make(config, 1, evaluation)
+    return SingleView(env) if isinstance(env, VectorEnv) else env
+
+
+def _make(config: EnvConfig, count: int, evaluation: bool) -> Any:
+    env: Any
+    if config.protocol:
+        env = atari.make_vector(config.id, atari.protocol_with(config.protocol, config.kwargs), count, evaluation)
+    else:
+        try:
+            env = _constructor(config.id, count)(**config.kwargs)
+        except (TypeError, ImportError, gymnasium.error.Error) as error:
+            raise InputError(f"Cannot make the environment {config.id}: {error}") from error
+    for wrapper in config.wrappers:
+        env = imports.build(wrapper, env)
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise InputError(f"{config.id} gave a {type(env).__name__}, which is not a Gymnasium environment.")
+    return env
+
+
+def _constructor(env_id: str, count: int) -> Callable[..., Any]:
+    module_name, _, name = env_id.rpartition(":")
+    module = imports.import_module(module_name) if module_name else None
+    if name.startswith("popgym-"):
+        import_extra("popgym", "memory")
+    if name not in gymnasium.registry:
+        import ale_py  # noqa: F401  registers the Atari ids
+    versions = [each for each in gymnasium.registry.values() if each.id == name or each.id.startswith(f"{name}-v")]
+    if versions:
+        registered = max(versions, key=lambda each: each.version or 0)
+        if registered.entry_point is None:
+            return partial(gymnasium.make_vec, registered.id, count)
+        return partial(gymnasium.make, registered.id, disable_env_checker=True)
+    if not (hasattr(module, name) if module else all(map(str.isidentifier, name.split("."))) and "." in name):
+        raise unknown("environment", name, gymnasium.registry)
+    factory = imports.import_object(env_id)
+    if not callable(factory):
+        raise InputError(f"{env_id} must be a class or function, since training and evaluation each need their own.")
+    return partial(factory, num_envs=count) if "num_envs" in imports.parameters(factory) else factory

@@ -1,0 +1,143 @@
+"""Reading text and YAML as people save them, and writing files that a crash cannot leave half done."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from research.errors import InputError
+
+MAX_YAML_BYTES = 1_000_000
+MAX_YAML_DEPTH = 32
+MAX_YAML_VALUES = 100_000  # after aliases are expanded
+
+
+def shipped(folder: str) -> Path:
+    """Where `configs` or `reproductions` lie: inside an installed wheel, or beside the package in a checkout."""
+    package = Path(__file__).parent
+    return package / "shipped" / folder if (package / "shipped").is_dir() else package.parent / folder
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Decode UTF-8, UTF-16 or Windows-1252, without a byte-order mark and with plain newlines."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(raw) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return re.sub(r"\r+\n|\r", "\n", text)
+    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+
+
+class _Loader(yaml.SafeLoader):
+    """Safe YAML that reads `1e6` and `1e-4` as numbers, keeps dates as text, and refuses a repeated key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that `_Loader` would take for a number."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
+    value = loader.construct_yaml_float(node)
+    return int(value) if "e" in node.value.lower() and value.is_integer() and abs(value) < 2**53 else value
+
+
+for _class in (_Loader, _Dumper):
+    _class.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+    )
+_Loader.add_constructor("tag:yaml.org,2002:float", _number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    """Parse one YAML document. `origin` names it in errors."""
+    try:
+        _check_size(text, origin)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise InputError(f"{origin}{line}: broken YAML: {error.problem}{start}.") from error
+    except (yaml.YAMLError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{origin}: broken YAML: {error}") from error
+
+
+def _check_size(text: str, origin: str) -> None:
+    """Count from the event stream, since a few aliases can expand into billions of values."""
+    values = 0
+    unclosed: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values))
+            anchored[event.anchor] = MAX_YAML_VALUES + 1  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            anchored[anchor] = values - before
+        values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(unclosed) > MAX_YAML_DEPTH:
+            raise InputError(f"{origin} is nested deeper than the limit of {MAX_YAML_DEPTH} levels.")
+        if values > MAX_YAML_VALUES:
+            raise InputError(f"{origin} expands beyond the limit of {MAX_YAML_VALUES:,} values.")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    # Text pasted from a web page is often indented with no-break spaces.
+    content = parse_yaml(read_text(path, MAX_YAML_BYTES).replace("\u00a0", " "), str(path))
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{path} must hold 'key: value' settings, but {'is empty' if content is None else 'does not'}."
+        )
+    return content
+
+
+def dump_yaml(content: Any) -> str:
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path`, and put the file in its place only once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,110 @@
+"""The little that a method adds to a LightningModule."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from research.errors import InputError
+from research.policy import Policy
+from research.replay import Batch, Sampler
+from research.rows import Spec
+
+ACTION_KINDS = {
+    "discrete": "discrete actions (Discrete)",
+    "multi_discrete": "multi-discrete actions (MultiDiscrete or MultiBinary)",
+    "continuous": "continuous actions (Box)",
+}
+
+
+class Method(LightningModule):
+    """Write `policy`, `sampler`, `training_step` and `configure_optimizers`; docs/extending.md shows how.
+
+    `training_step` returns the loss, or a dictionary of `loss`, and perhaps `priority` [B] and `metrics`. It runs once
+    for each micro-batch, so it must change no state: that belongs in `after_update`.
+    """
+
+    action_kinds: tuple[str, ...] = tuple(ACTION_KINDS)
+    """The actions that this method can take."""
+    cycle = 1
+    """After how many updates the control flow repeats. `batch.phase` counts through them."""
+    max_grad_norm: float | None = None
+    """Clips the global gradient norm, unless the Trainer's `gradient_clip_val` is set."""
+
+    progress: Tensor
+    """The share of the budget used, from 0 to 1. It is a tensor so that captured updates see it change."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.save_hyperparameters()  # finds the subclass's arguments too
+        self.spec = spec
+        self.settings = SimpleNamespace(**self.hparams)
+        """The constructor's arguments. Unlike `hparams`, they are as quick to read as any attribute."""
+        kind = spec["action"]["kind"]
+        if kind not in self.action_kinds:
+            raise InputError(
+                f"{type(self).__name__} needs {' or '.join(ACTION_KINDS[each] for each in self.action_kinds)}, but the "
+                f"environment has {ACTION_KINDS[kind]}.\nUse a method that takes them, such as ppo/mujoco, or convert "
+                "them with a wrapper, such as gymnasium.wrappers.DiscretizeAction."
+            )
+        self.register_buffer("progress", torch.zeros(()), persistent=False)
+        self.hooks = EngineHooks()
+
+    def policy(self, explore: bool) -> Policy:
+        """A policy that shares this method's networks. It collects with `explore`, and is evaluated without."""
+        raise NotImplementedError(f"{type(self).__name__} must define policy(explore).")
+
+    def sampler(self) -> Sampler:
+        raise NotImplementedError(f"{type(self).__name__} must define sampler().")
+
+    def initial_priority(self, window: Batch) -> Tensor | None:
+        """Score new windows [B] from what the actor recorded, observations aside. None means the largest so far."""
+        return None
+
+    def before_update(self, batch: Batch) -> None:
+        """See this rank's whole batch before it is split, to add what needs all of it. `research.ranks` reduces."""
+
+    def after_update(self) -> None:
+        """Move targets and running statistics. `self.global_step` already counts this update."""
+
+    def after_round(self) -> None:
+        """Called once a round's updates are done, before more rows are collected."""
+
+    @property
+    def is_logged_update(self) -> bool:
+        """Whether this update's metrics reach the loggers, and so are worth computing."""
+        return self.hooks.is_logged_update
+
+    @property
+    def global_step(self) -> int:
+        if self.hooks.capturing:
+            raise RuntimeError("training_step reads global_step, which a graph would freeze; use self.progress")
+        return super().global_step
+
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        kwargs["batch_size"] = kwargs.get("batch_size") or 1  # Lightning cannot size a `Batch`; all are equal anyway
+        if self.hooks.intercept_log is None or not self.hooks.intercept_log(name, value, args, kwargs):
+            super().log(name, value, *args, **kwargs)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        # Lightning's own clipping refuses fused optimisers under mixed precision.
+        limit = gradient_clip_val or self.max_grad_norm
+        if limit:
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            if gradient_clip_val and gradient_clip_algorithm == "value":
+                torch.nn.utils.clip_grad_value_(parameters, limit)
+            else:
+                torch.nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
+
+
+class EngineHooks:
+    """What the engine tells a method about the update in hand. Apart from it, as a module's attributes set slowly."""
+
+    is_logged_update = False
+    capturing = False
+    intercept_log: Callable[[str, Any, tuple[Any, ...], dict[str, Any]], bool] | None = None

@@ -1,0 +1,1 @@
+"""Pure tensor maths. Time is the first axis."""

@@ -1,0 +1,80 @@
+"""Finding a config, and changing it by dotted keys. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from research.errors import InputError, unknown
+from research.files import shipped
+
+SHORT_KEYS = {
+    "env": "data.env.id",
+    "steps": "data.steps",
+    "checkpoint-seconds": "run.checkpoint_seconds",
+    "eval-every": "run.eval_every",
+    "eval-episodes": "run.eval_episodes",
+    "init-from": "run.init_from",
+}
+RECIPE_KEYS = ("class_path", "init_args")
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(shipped("configs").glob("*/*.yaml"))}
+
+
+def find_config(name: str | Path) -> Path:
+    """A YAML file, or a shipped config such as `r2d2/memory`."""
+    path, configs = Path(name).expanduser(), shipped_configs()
+    if path.is_file():
+        return path
+    if str(name) in configs:
+        return configs[str(name)]
+    if (path / "config.yaml").is_file():
+        raise InputError(f"{name} is a run. Name its config: {path / 'config.yaml'}")
+    if path.suffix in (".yaml", ".yml"):
+        raise InputError(f"There is no file {name}. Shipped configs: {', '.join(configs)}.")
+    raise unknown("config", str(name), configs)
+
+
+def full_key(key: str) -> str:
+    """`eval-every` gives `run.eval_every`, and `model.init_args.gamma` gives `model.gamma`."""
+    return SHORT_KEYS.get(key.replace("_", "-"), key).replace(".init_args.", ".")
+
+
+def set_value(config: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key. Below a `class_path`, `init_args` is understood; a key that ends in + appends to a list."""
+    *parents, last = full_key(key).removesuffix("+").split(".")
+    node = config
+    for depth, name in enumerate(parents):
+        node = _arguments(node, name)
+        child = node.get(name)
+        if isinstance(child, str):
+            child = {"id" if name == "env" else "class_path": child}
+        elif not isinstance(child, dict | None):
+            raise InputError(f"Cannot set {key}: {'.'.join(parents[: depth + 1])} is {child!r}, with nothing below it.")
+        node[name] = {} if child is None else child
+        node = node[name]
+    node = _arguments(node, last)
+    if key.endswith("+"):
+        value = [*(node.get(last) or []), *(value if isinstance(value, list) else [value])]
+    if last == "class_path" and node.get(last) != value and parents != ["model"]:
+        node.pop("init_args", None)  # they belonged to the other class
+    node[last] = value
+
+
+def _arguments(node: dict[str, Any], name: str) -> dict[str, Any]:
+    if "class_path" not in node or name in RECIPE_KEYS:
+        return node
+    node["init_args"] = node.get("init_args") or {}
+    return node["init_args"]
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted keys and their values, without `init_args`."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping) and (value or name == "init_args"):
+            flat |= flatten(value, prefix if name == "init_args" else f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat

@@ -1,0 +1,41 @@
+"""Sums and votes over the learner processes. With one process, each returns its input."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's `value`, in rank order."""
+    values = [value] * count()
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def total(value: Tensor) -> Tensor:
+    if count() > 1:
+        value = value.detach().clone()
+        distributed.all_reduce(value)
+    return value
+
+
+def maximum(value: Tensor) -> Tensor:
+    if count() > 1:
+        value = value.detach().clone()
+        distributed.all_reduce(value, distributed.ReduceOp.MAX)
+    return value
+
+
+def mean(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean of `values` where `mask` holds, over all ranks."""
+    mask = torch.ones_like(values) if mask is None else mask
+    value_sum, mask_sum = total(torch.stack([(values * mask).sum(), mask.sum()]))
+    return value_sum / mask_sum.clamp(min=1)

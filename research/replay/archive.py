@@ -1,0 +1,119 @@
+"""Saved replay: immutable segments of rows, so that a save costs only what was added since the last."""
+
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from research.errors import InputError
+from research.files import atomic_write
+from research.replay.ring import Ring
+from research.replay.sampler import Sampler
+
+FORMAT = 1
+SEGMENT_BYTES = 32_000_000  # bounds the extra memory that saving and loading take
+Manifest = dict[str, Any]
+
+
+class Archive:
+    """One rank's files. A manifest, kept in the checkpoint, names those that make up one moment."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.kept: list[Manifest] = []  # the last two saves, oldest first
+
+    def save(self, sampler: Sampler, state: dict[str, Any], simulators: bytes | None) -> Manifest:
+        """Write the sampler's new rows, the rank's small `state`, and the simulators' pickle in a file of its own."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        manifest: Manifest = {"format": FORMAT, "rings": {}, "files": {}}
+        try:
+            for name, ring in sampler.rings().items():
+                manifest["rings"][name] = self._save_ring(name, ring, manifest["files"])
+            manifest["state"] = self._write("state", {"sampler": sampler.tensors(), **state}, manifest["files"])
+            if simulators is not None:
+                manifest["simulators"] = self._write("simulators", simulators, manifest["files"])
+        except BaseException:
+            self.prune()  # on a full disk, give back what this save took
+            raise
+        return manifest
+
+    def commit(self, manifest: Manifest) -> None:
+        """Call once the checkpoint that holds `manifest` is on disk."""
+        self.kept = [*self.kept[-1:], manifest]
+        self.prune()
+
+    def prune(self) -> None:
+        needed = {name for manifest in self.kept for name in manifest["files"]}
+        for pattern in ("*.pt", "*.pickle", ".*.partial"):
+            for path in self.folder.glob(pattern):
+                if path.name not in needed:
+                    path.unlink()
+
+    def _save_ring(self, name: str, ring: Ring, files: dict[str, int]) -> dict[str, Any]:
+        oldest = np.maximum(ring.cursor - ring.length, 0)
+        first, segments = oldest, []
+        if self.kept:
+            before = self.kept[-1]["rings"][name]
+            first = np.maximum(oldest, before["cursor"].numpy() - 1)  # the newest saved row may have been cut since
+            segments = [each for each in before["segments"] if (each["ends"].numpy() > oldest).any()]
+            files |= {each["file"]: self.kept[-1]["files"][each["file"]] for each in segments}
+        for streams, steps in _pieces(first, ring) if ring.columns else ():
+            index = torch.as_tensor(ring.index(streams, steps), device=ring.device)
+            columns = {column: ring.take(column, index).cpu() for column in ring.columns}
+            ends = np.zeros_like(ring.cursor)
+            np.maximum.at(ends, streams, steps + 1)
+            content = {"streams": torch.from_numpy(streams), "steps": torch.from_numpy(steps), "columns": columns}
+            segments.append({"file": self._write(name, content, files), "ends": torch.from_numpy(ends)})
+        return {"cursor": torch.tensor(ring.cursor), "segments": segments}
+
+    def _write(self, stem: str, content: Any, files: dict[str, int]) -> str:
+        is_pickle = isinstance(content, bytes)
+        path = self.folder / f"{stem}-{uuid.uuid4().hex[:12]}.{'pickle' if is_pickle else 'pt'}"
+        with atomic_write(path) as file:
+            file.write(content) if is_pickle else torch.save(content, file)
+        files[path.name] = path.stat().st_size
+        return path.name
+
+    def check(self, manifest: Manifest) -> None:
+        """Refuse a manifest whose files are missing or cut short."""
+        if manifest["format"] > FORMAT:
+            raise InputError(f"The replay in {self.folder} has format {manifest['format']}; upgrade to read it.")
+        for name, size in manifest["files"].items():
+            path = self.folder / name
+            if Path(name).name != name or not path.is_file() or path.stat().st_size != size:
+                raise InputError(f"The replay file {path} is {'damaged' if path.exists() else 'missing'}.")
+
+    def load(self, manifest: Manifest, sampler: Sampler) -> tuple[dict[str, Any], bytes | None]:
+        """Fill `sampler`, and return the `state` and `simulators` that were saved with it."""
+        self.check(manifest)
+        for name, ring in sampler.rings().items():
+            ring.cursor[:] = manifest["rings"][name]["cursor"].numpy()
+            for segment in manifest["rings"][name]["segments"]:  # oldest first, so newer rows overwrite
+                content = self._read(segment["file"])
+                ring.put(ring.index(content["streams"], content["steps"]).numpy(), content["columns"])
+        state = self._read(manifest["state"])
+        for name, tensor in sampler.tensors().items():
+            tensor.copy_(state["sampler"][name])
+        sampler.restored()
+        self.kept = [manifest]
+        return state, (self.folder / manifest["simulators"]).read_bytes() if "simulators" in manifest else None
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            return torch.load(self.folder / name, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise InputError(f"The replay file {self.folder / name} is damaged.") from error
+
+
+def _pieces(first: np.ndarray, ring: Ring) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The (streams, steps) of the entries from `first` up to the cursor, a segment at a time."""
+    entry_bytes = ring.nbytes // (ring.length * len(ring.cursor)) + 16
+    ends = (ring.cursor - first).cumsum()
+    size = max(1, SEGMENT_BYTES // entry_bytes)
+    for start in range(0, ends[-1], size):
+        positions = np.arange(start, min(start + size, ends[-1]))
+        streams = np.searchsorted(ends, positions, side="right")
+        yield streams, positions + (ring.cursor - ends)[streams]

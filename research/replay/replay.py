@@ -1,0 +1,83 @@
+"""Experience replay: any window, drawn by any selector."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from research.errors import InputError, check_range
+from research.replay.batch import Batch
+from research.replay.ring import Ring
+from research.replay.sampler import Sampler, Scorer
+from research.replay.selectors import Selector, Uniform
+from research.replay.store import Layout
+from research.replay.windows import Window, Windows
+from research.rows import Chunk, Columns
+
+
+class Replay(Sampler):
+    """Draws `batch_size` windows for each update, with replacement. Each trains on `trained_steps` of its steps."""
+
+    def __init__(
+        self, window: Window, batch_size: int, selector: Selector | None = None, trained_steps: int = 1
+    ) -> None:
+        check_range(1, batch_size=batch_size)
+        self.trained_steps = trained_steps
+        self.window, self.batch_size, self.selector = window, batch_size, selector or Uniform()
+
+    def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
+        if missing := [name for name in self.window.keep if name not in layout.example]:
+            raise InputError(f"The window keeps {missing}, but the rows hold only {list(layout.example)}.")
+        self.layout, self.initial_priority = layout, initial_priority
+        self.windows = Windows(self.window, layout)
+        self.selector.attach(self.windows, layout.storage)
+
+    def add(self, chunk: Chunk) -> None:
+        if chunk.cut:
+            self.windows.store.cut(chunk.streams)
+        rows, limit = len(chunk.columns["is_first"]), self.windows.max_new_rows
+        for start in range(0, rows, limit):
+            piece = chunk.columns
+            if rows > limit:
+                piece = {name: values[start : start + limit] for name, values in piece.items()}
+            changed = self.windows.add(chunk.streams, piece)
+            if self.selector.uses_priorities:
+                emptied, filled = (torch.as_tensor(slots, device=self.windows.device) for slots in changed)
+                self.selector.replace(emptied, filled, self._score(filled))
+
+    def _score(self, slots: Tensor) -> Tensor | None:
+        if self.initial_priority is None or not len(slots):
+            return None
+        rows = self.windows.read_new(slots, without=self.layout.observations)
+        with torch.no_grad():
+            return self.initial_priority(Batch(rows, torch.ones(len(slots), device=slots.device)))
+
+    def ready(self) -> bool:
+        return len(self.windows) > 0
+
+    def between_updates(self, updates: int) -> None:
+        self.selector.between_updates(updates)
+
+    def sample(self, progress: Tensor) -> Batch:
+        slots, weight = self.selector.draw(self.batch_size // self.layout.ranks, progress.to(self.windows.device))
+        keys = torch.stack([slots, self.windows.starts(slots)]) if self.selector.uses_priorities else None
+        return Batch(self.windows.read(slots), weight, keys=keys)
+
+    def write_back(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
+        if batch.keys is None:
+            return
+        priority = outputs.get("priority")
+        if priority is None or priority.shape != (batch.size,):
+            raise InputError("With prioritized replay, training_step must return a 'priority' of shape [B].")
+        slots, starts = batch.keys
+        self.selector.update(slots, priority.detach().to(slots.device), valid=self.windows.starts(slots) == starts)
+
+    def rings(self) -> dict[str, Ring]:
+        return {"rows": self.windows.store, "windows": self.windows.table, "recent": self.windows.recent}
+
+    def tensors(self) -> Columns:
+        return {"oldest": torch.from_numpy(self.windows.oldest), **self.selector.tensors()}
+
+    def restored(self) -> None:
+        self.windows.publish_counts()

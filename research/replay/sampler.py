@@ -1,0 +1,64 @@
+"""What the engine asks of any way of cutting batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from research.replay.batch import Batch
+from research.replay.ring import Ring
+from research.replay.store import Layout
+from research.rows import Chunk, Columns
+
+Scorer = Callable[[Batch], Tensor | None]
+
+
+class Sampler(ABC):
+    """Keeps one rank's rows. `sample` and `write_back` run inside CUDA graphs; the rest runs between them."""
+
+    batch_size: int  # items in one optimiser step, over all ranks
+    trained_steps = 1  # in one item, for the replay ratio
+
+    @abstractmethod
+    def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
+        """Allocate, or refuse a layout that cannot work."""
+
+    @abstractmethod
+    def add(self, chunk: Chunk) -> None: ...
+
+    @abstractmethod
+    def ready(self) -> bool:
+        """Whether `sample` has anything to draw."""
+
+    def updates_for(self, rows: int, paced: int) -> int:
+        """How many updates follow `rows` new rows over all ranks. `paced` is what the data config asks for."""
+        return paced
+
+    def begin_round(self) -> None:  # noqa: B027
+        """Called on every rank before a round's first update."""
+
+    def between_updates(self, updates: int) -> None:  # noqa: B027
+        """Called before each `sample`."""
+
+    @abstractmethod
+    def sample(self, progress: Tensor) -> Batch:
+        """This rank's share of one whole optimiser step."""
+
+    def write_back(self, batch: Batch, outputs: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take what `training_step` returned for `batch`, after the optimiser step."""
+
+    @abstractmethod
+    def rings(self) -> dict[str, Ring]:
+        """The large state, which only grows at its cursors, and so is saved in segments."""
+
+    @abstractmethod
+    def tensors(self) -> Columns:
+        """All other state, saved whole. A checkpoint is copied into these tensors, then `restored` is called."""
+
+    def restored(self) -> None:  # noqa: B027
+        """Recompute whatever derives from the saved state."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(ring.nbytes for ring in self.rings().values()) + sum(each.nbytes for each in self.tensors().values())

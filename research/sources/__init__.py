@@ -1,0 +1,7 @@
+"""Where rows come from."""
+
+from research.sources.base import Placement, Request, Source
+from research.sources.collector import Collector
+from research.sources.workers import Workers
+
+__all__ = ["Collector", "Placement", "Request", "Source", "Workers"]

@@ -1,0 +1,73 @@
+"""One remote actor: a collector with its own copy of the policy, whatever process it lives in."""
+
+import pickle
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from research import generators
+from research.envs import EnvConfig
+from research.errors import InputError, RunError
+from research.imports import make_importable
+from research.sources.base import Placement, Request, hash_seed
+from research.sources.collector import Collector
+
+
+@dataclass(frozen=True)
+class ActorSetup:
+    env: EnvConfig
+    count: int
+    placement: Placement
+    policy: bytes  # pickled apart, so that `python_path` is in force before its class is looked up
+    python_path: list[str]
+
+
+class Actor:
+    """Answers pickled commands. Arrays travel as NumPy's, which pickle many times faster than tensors."""
+
+    def __init__(self, setup: ActorSetup) -> None:
+        self.setup = setup
+        self.collector: Collector | None = None
+
+    def answer(self, message: bytes) -> bytes:
+        command, arguments = pickle.loads(message)
+        try:
+            return pickle.dumps(getattr(self, command)(self.collector or self._start(), *arguments))
+        except (InputError, RunError) as error:
+            return pickle.dumps(error)
+        except Exception as error:
+            return pickle.dumps(RunError(f"An actor raised {type(error).__name__}: {error}"))
+
+    def _start(self) -> Collector:
+        setup = self.setup
+        torch.set_num_threads(1)
+        for folder in setup.python_path:
+            make_importable(folder)
+        generators.seed(hash_seed(*setup.placement.seed, setup.placement.first_stream, 0))
+        self.collector = Collector(setup.env, setup.count)
+        self.collector.start(cloudpickle.loads(setup.policy), setup.placement)
+        return self.collector
+
+    def ping(self, collector: Collector) -> None:
+        """Answered once the actor is ready."""
+
+    def collect(self, collector: Collector, request: Request, weights: dict[str, np.ndarray] | None) -> list[Any]:
+        if weights is not None:
+            collector.refresh({name: torch.from_numpy(values) for name, values in weights.items()})
+        chunks = collector.collect(request)
+        return [
+            (replace(chunk, columns={}), {name: each.numpy() for name, each in chunk.columns.items()})
+            for chunk in chunks
+        ]
+
+    def save(self, collector: Collector) -> tuple[dict[str, Any], bytes | None]:
+        state, simulators = collector.save()
+        return {"collector": state, "generators": generators.state()}, simulators
+
+    def restore(self, collector: Collector, state: dict[str, Any], simulators: bytes | None) -> bool:
+        exact = collector.restore(state["collector"], simulators)
+        generators.restore(state["generators"])
+        return exact

@@ -1,0 +1,177 @@
+"""Stepping environments with a policy, in this process."""
+
+import math
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from research.envs import EnvConfig, make_envs
+from research.envs.batched import Arrays
+from research.errors import Diverged, InputError, RunError
+from research.policy import Policy
+from research.rows import Chunk, Columns, blank_row
+from research.sources.acting import Acting, example_row
+from research.sources.base import HEARTBEAT, Placement, Request, Source
+from research.sources.episodes import EpisodeTally
+
+LOG_ONLY = ("raw_reward", "is_last")
+
+
+class Collector(Source):
+    """Steps `count` environments together.
+
+    Args:
+        overlap: Choose each round's first action before the learner's updates, so that a simulator with threads of its
+            own steps during them.
+    """
+
+    def __init__(self, env: EnvConfig, count: int, overlap: bool = False, evaluation: bool = False) -> None:
+        self.env, self.overlap = env, overlap
+        self.envs = make_envs(env, count, evaluation)
+        self.spec, self.streams = self.envs.codec.spec, self.envs.count
+        row = {name: values.numpy() for name, values in blank_row(self.spec, self.streams, stacked=False).items()}
+        row |= {"raw_reward": np.zeros(self.streams), "is_last": row["is_first"]}
+        self._formats = {name: (like.shape, like.dtype) for name, like in row.items() if name != "action"}
+        self._all_streams = np.arange(self.streams)
+
+    def example(self, policy: Policy) -> Columns:
+        return example_row(policy, self.spec)
+
+    def start(self, policy: Policy, placement: Placement) -> None:
+        self.placement = placement
+        self.acting = Acting(policy, self.spec, self.streams, placement)
+        self.acting.rehearse()
+        self.tally = EpisodeTally(self.streams, self.env.info_keys)
+        self.needs_reset, self.action_sent = True, False
+
+    def refresh(self, weights: Columns) -> None:
+        self.acting.policy.load_state_dict(weights)
+
+    def collect(self, request: Request, should_stop: Callable[[int], bool] | None = None) -> list[Chunk]:
+        """`should_stop` is given the number of rows so far, and may end the round early."""
+        was_reset, rows = self.needs_reset, request.rows + self.needs_reset
+        arrays = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in self._formats.items()}
+        host = {name: torch.from_numpy(values) for name, values in arrays.items() if name not in LOG_ONLY}
+        columns = host
+        if self.placement.device.type != "cpu":  # each frame crosses once, for the policy and for replay
+            columns = {name: torch.empty_like(values, device=self.placement.device) for name, values in host.items()}
+        recorded: list[Columns] = []
+        partial_rows: dict[int, np.ndarray] = {}
+        acting, self.envs.last_infos = self.acting, {}
+        try:
+            with acting:
+                acting.context["progress"].fill_(request.progress)
+                for row in range(rows):
+                    present = self._advance(arrays, row)
+                    if columns is not host:
+                        for name, values in host.items():
+                            columns[name][row].copy_(values[row], non_blocking=True)
+                    if present is not None:
+                        partial_rows[row] = present
+                    inputs = {name: columns[name][row] for name in acting.inputs}
+                    flags = None if present is None else inputs["is_first"]
+                    recorded.append(acting.observe(inputs, np.count_nonzero(arrays["is_first"][row]) > 0, flags))
+                    if should_stop and should_stop(row + 1):
+                        break
+                if self.overlap:
+                    self._send()
+        except Exception:
+            self._check_finite(arrays, recorded, request)  # a NaN is the likelier cause of whatever it broke
+            raise
+        finally:
+            HEARTBEAT.waiting_since = None
+        self._check_finite(arrays, recorded, request)
+        if len(recorded) < rows:
+            arrays = {name: values[: len(recorded)] for name, values in arrays.items()}
+            columns = {name: values[: len(recorded)] for name, values in columns.items()}
+        columns = columns | {name: torch.stack([outputs[name] for outputs in recorded]) for name in recorded[0]}
+        columns["version"] = torch.full((len(recorded), self.streams), request.version, dtype=torch.int32)
+        return self._chunks(arrays, columns, partial_rows, was_reset)
+
+    def _send(self) -> None:
+        actions = self.acting.act()
+        self.envs.send((actions if actions.is_cpu else actions.cpu()).numpy())
+        self.action_sent = True
+
+    def _advance(self, arrays: Arrays, row: int) -> np.ndarray | None:
+        if not (self.action_sent or self.needs_reset):
+            self._send()
+        HEARTBEAT.waiting_since, self.action_sent = time.monotonic(), False
+        try:
+            if not self.needs_reset:
+                return self.envs.receive(arrays, row)
+            self.envs.reset(self.placement.stream_seeds(self.streams), arrays)
+            self.needs_reset = False
+            return None
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise RunError(
+                f"The environment {self.env.id} raised {type(error).__name__}: {error} "
+                f"({Path(place.filename).name}, line {place.lineno})"
+            ) from error
+
+    def _check_finite(self, arrays: Arrays, recorded: list[Columns], request: Request) -> None:
+        faults = []
+        if recorded and self.spec["action"]["kind"] == "continuous":
+            arrays = arrays | {"action": torch.stack([outputs["action"] for outputs in recorded]).cpu().numpy()}
+        for order, name in enumerate(("action", "reward", *self.envs.codec.float_columns)):
+            if name in arrays and not math.isfinite(arrays[name].sum(dtype=float)):
+                position = tuple(np.argwhere(~np.isfinite(arrays[name]))[0])
+                faults.append((position[0], order, name, arrays[name][position]))
+        if faults:
+            row, _, name, value = min(faults)
+            step = request.env_steps + np.count_nonzero(~arrays["is_first"][: row + 1])
+            what = f"{'NaN' if np.isnan(value) else 'infinite'} at agent step {step:,}."
+            if name == "action":
+                raise Diverged(f"The policy's action is {what}")
+            raise RunError(f"The {name.replace('obs', 'observation', 1)} from {self.env.id} is {what}")
+
+    def _chunks(self, arrays: Arrays, columns: Columns, partial_rows: dict[int, np.ndarray], cut: bool) -> list[Chunk]:
+        stepped = ~arrays["is_first"]
+        if partial_rows:
+            stepped[list(partial_rows)] = False
+            chunks = []
+            for row in range(len(stepped)):
+                streams = self._all_streams[partial_rows.get(row, slice(None))]
+                chunks.append(
+                    Chunk({name: each[row, streams.tolist()][None] for name, each in columns.items()}, streams)
+                )
+        else:
+            chunks = [Chunk(columns, self._all_streams)]
+        first = chunks[0]
+        first.steps, first.cut = int(np.count_nonzero(stepped)), cut
+        first.episodes = self.tally.add(
+            arrays["raw_reward"], stepped, self.envs.last_infos, self.placement.first_stream
+        )
+        return chunks
+
+    def save(self) -> tuple[dict[str, Any], bytes | None]:
+        state = {
+            "acting": self.acting.state_dict(),
+            "returns": torch.tensor(self.tally.returns),
+            "lengths": torch.tensor(self.tally.lengths),
+            "needs_reset": self.needs_reset,
+            "action_sent": self.action_sent,
+        }
+        return state, self.envs.snapshot()
+
+    def restore(self, state: dict[str, Any], simulators: bytes | None) -> bool:
+        if simulators is None:
+            return False
+        self.envs.restore(simulators)
+        self.acting.load_state_dict(state["acting"])
+        self.tally.returns, self.tally.lengths = state["returns"].numpy(), state["lengths"].numpy()
+        self.needs_reset, self.action_sent = state["needs_reset"], state["action_sent"]
+        if self.action_sent:
+            self.envs.send(state["acting"]["outputs"]["action"].numpy())
+        return True
+
+    def close(self) -> None:
+        self.envs.close()

@@ -1,0 +1,234 @@
+"""One run, from its config to its folder. The same call starts it, continues it or extends it."""
+
+import contextlib
+import copy
+import errno
+import hashlib
+import io
+import json
+import logging
+import re
+import traceback
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Timer
+
+from research import generators
+from research.errors import Diverged, InputError, Interrupted, RunError, unknown
+from research.files import dump_yaml, write_text
+from research.methods import Method
+from research.nets import Encoder
+from research.overrides import flatten
+from research.records import Score
+from research.training import checkpoints, loggers, saved
+from research.training.config import (
+    FREE_KEYS,
+    Config,
+    RunConfig,
+    build_data,
+    build_method,
+    differences,
+    trainer_arguments,
+)
+from research.training.datamodule import ReplayDataModule
+from research.training.evaluation import Evaluation
+from research.training.folder import RunFolder, provenance
+from research.training.recorder import Progress, Recorder
+from research.training.stopping import Stopping
+from research.training.strategies import as_list, build_trainer
+from research.training.tables import TableLogger
+
+log = logging.getLogger(__name__)
+
+
+def default_folder(name: str, config: Config) -> Path:
+    """Named by the settings that bear on learning, so the same command finds its run and another makes its own."""
+    settings = {key: value for key, value in flatten(config).items() if not FREE_KEYS.fullmatch(key)}
+    settings["init_from"] = config["run"]["init_from"]
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
+    stem = Path(name).stem if Path(name).is_file() else name
+    label = re.sub(r"[^\w.-]+", "-", f"{stem}-{config['data']['env']['id'] or 'offline'}")
+    return Path("runs") / f"{label}-seed{config['seed']}-{digest}"
+
+
+def validate(config: Config) -> None:
+    """Refuse a config that could not start, without training or writing anything."""
+    _quieten()
+    with contextlib.ExitStack() as cleanup:
+        data, method = _build(config, cleanup)
+        _plan(data, method, build_trainer(trainer_arguments(config) | {"logger": False}, method))
+
+
+def fit(config: Config, out: Path | str, progress: Progress | None = None) -> dict[str, Any]:
+    """Train `config`, as `resolve` gives it, in the folder `out`. Return the run's summary."""
+    _quieten()
+    folder, config = RunFolder(out), copy.deepcopy(config)
+    folder.check_ours()
+    _continue_from(folder, config)
+    if _is_finished(folder, config):
+        log.info(f"{folder.path} has already finished. A larger --steps extends it.")
+        return folder.summary
+    settings = RunConfig(**config["run"])
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    with contextlib.ExitStack() as cleanup:
+        stopping = cleanup.enter_context(Stopping(settings.timeout_seconds))
+        data, method = _build(config, cleanup)
+        recorder = Recorder(config, folder, data, stopping, progress)
+        cleanup.callback(recorder.close)
+        trainer = _trainer(config, folder, data, method, recorder)
+        _plan(data, method, trainer)
+        if settings.init_from and not folder.last.exists():
+            saved.init_from(method, settings.init_from)
+        if trainer.is_global_zero:
+            cleanup.enter_context(folder.locked())
+            _continue_from(folder, config)  # another command may have come first
+            if _is_finished(folder, config):
+                return folder.summary
+        checkpoint = _open(folder, config, data, trainer)
+        if trainer.strategy.root_device.type == "cuda":
+            _tune_for_gpu(method, settings.compile)
+        return _train(trainer, method, data, recorder, checkpoint)
+
+
+def _quieten() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", r".*(LeafSpec|module\(s\) in eval mode|smaller than the logging interval).*")
+
+
+def _build(config: Config, cleanup: contextlib.ExitStack) -> tuple[ReplayDataModule, Method]:
+    generators.seed(config["seed"])
+    data = build_data(config)
+    cleanup.callback(data.teardown, "fit")
+    method = build_method(config, data.spec)
+    buffer = io.BytesIO()
+    try:
+        torch.save(dict(method.hparams), buffer)
+        torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
+    except Exception as error:
+        raise InputError(
+            "A method's arguments must be plain data, or its checkpoints could not load safely."
+        ) from error
+    score = Score(**config["score"])
+    if score.source in ("training", "evaluation"):
+        if data.env is None:
+            raise InputError("Without an environment there are no episodes. Set score.source to metrics or summary.")
+        if score.metric not in (recorded := ["return", "length", *data.env.info_keys]):
+            raise InputError(f"{unknown('score.metric', score.metric, recorded)}\nRecord more with data.env.info_keys.")
+    return data, method
+
+
+def _plan(data: ReplayDataModule, method: Method, trainer: Trainer) -> None:
+    ranks = trainer.num_devices * trainer.num_nodes
+    data.plan(method, trainer.strategy.root_device, ranks, trainer.num_devices, trainer.accumulate_grad_batches)
+
+
+def _continue_from(folder: RunFolder, config: Config) -> None:
+    """Refuse a changed config, and let an extended run keep its first horizon."""
+    old = folder.saved_config()
+    if old is None:
+        return
+    changes = differences(old, config)
+    steps, old_steps = config["data"]["steps"], old["data"]["steps"]
+    if steps < old_steps:
+        changes.append(f"data.steps: {old_steps} -> {steps} (a run can only be extended)")
+    if changes:
+        listed = "\n".join(f"  {line}" for line in changes[:10])
+        raise InputError(f"{folder.path} holds a run with other settings:\n{listed}\nUse those, or another --out.")
+    config["data"]["schedule_steps"] = old["data"]["schedule_steps"] or (old_steps if steps > old_steps else None)
+    config["run"]["init_from"] = old["run"]["init_from"]
+
+
+def _is_finished(folder: RunFolder, config: Config) -> bool:
+    summary = folder.summary
+    return summary.get("status") == "finished" and summary["steps"] == config["data"]["steps"]
+
+
+def _trainer(config: Config, folder: RunFolder, data: ReplayDataModule, method: Method, recorder: Recorder) -> Trainer:
+    logger = loggers.continued(config["trainer"]["logger"], folder.path, folder.summary.get("loggers", {}))
+    arguments = trainer_arguments(config | {"trainer": config["trainer"] | {"logger": logger}})
+    arguments["logger"] = [*as_list(arguments["logger"]), TableLogger(recorder.tables["metrics"])]
+    arguments["callbacks"] = as_list(arguments["callbacks"])
+    arguments["default_root_dir"] = arguments["default_root_dir"] or folder.path
+    settings = recorder.settings
+    if data.env is not None and (settings.eval_every or recorder.score.source == "evaluation"):
+        arguments["callbacks"].append(
+            Evaluation(data.env, settings.eval_episodes, settings.eval_every, recorder.on_evaluation)
+        )
+    arguments["callbacks"].append(recorder)
+    return build_trainer(arguments, method)
+
+
+def _open(folder: RunFolder, config: Config, data: ReplayDataModule, trainer: Trainer) -> Path | None:
+    """Write the run's identity, and return the checkpoint to continue from."""
+    summary, leader = folder.summary, trainer.is_global_zero
+    # Ranks launched apart must agree on the id without talking, so it derives from what they share.
+    identity = summary.get("id") or uuid.uuid5(uuid.NAMESPACE_URL, folder.path.resolve().as_uri()).hex[:12]
+    data.replay_dir, data.archives_every_checkpoint = folder.replay_dir(config, identity), False
+    data.restores_replay = config["run"]["save_replay"] and not summary.get("replay_discarded")
+    found = checkpoints.find(folder, data.replay_dir if data.restores_replay else None)
+    resumed_at = None
+    if found:
+        counters = found[1][checkpoints.DATA_KEY]["counters"]
+        resumed_at = counters["env_steps" if data.source.interactive else "updates"]
+    if config["trainer"]["logger"] is not False:
+        trainer.loggers = [*trainer.loggers, loggers.tensorboard(folder.path, resumed_at or (0 if summary else None))]
+    if leader:
+        steps, horizon = config["data"]["steps"], config["data"]["schedule_steps"]
+        extended = horizon is not None and horizon != steps
+        device = trainer.strategy.root_device
+        gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+        origin = provenance() | {"hardware": provenance()["hardware"] | {"gpu": gpu}}
+        values = {"id": identity, "seed": config["seed"], "steps": steps, "extended": extended, "error": None}
+        folder.update_summary(status="interrupted", score=None, **values, **origin)
+        write_text(folder.config_file, dump_yaml(config))
+        if found:
+            log.info(f"Continuing {folder.path} from step {resumed_at:,}.")
+            if (
+                found[0] != folder.last and folder.last.exists()
+            ):  # or the next save would keep it, and drop the good one
+                folder.last.replace(folder.last.with_suffix(".damaged"))
+    return found[0] if found else None
+
+
+def _tune_for_gpu(method: Method, compile_encoders: bool) -> None:
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.benchmark = True
+    for module in method.modules():
+        if compile_encoders and isinstance(module, Encoder):
+            module.compile(dynamic=False)
+
+
+def _train(
+    trainer: Trainer, method: Method, data: ReplayDataModule, recorder: Recorder, checkpoint: Path | None
+) -> dict[str, Any]:
+    try:
+        trainer.fit(method, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+    except BaseException as error:
+        recorder.close()
+        interrupted = isinstance(error, Interrupted | KeyboardInterrupt | SystemExit)
+        status = "interrupted" if interrupted else "diverged" if isinstance(error, Diverged) else "failed"
+        if trainer.is_global_zero:
+            with contextlib.suppress(OSError):  # a full disk has no room for the news
+                known = isinstance(error, InputError | RunError)
+                recorder.summarise(status, error=str(error) if known else f"{type(error).__name__}: {error}")
+                if status == "failed":
+                    write_text(recorder.folder.path / "error.txt", traceback.format_exc())
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(f"Cannot write the run: {error.strerror}. The last checkpoint is intact.") from error
+        raise
+    recorder.close()
+    if not trainer.is_global_zero:
+        return {}
+    (recorder.folder.path / "error.txt").unlink(missing_ok=True)
+    timer = next((each for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
+    if timer and (timer.time_remaining() or 0) <= 0 and not data.rounds.finished:
+        recorder.summarise("interrupted")
+        raise Interrupted(f"Stopped by trainer.max_time at step {data.rounds.used:,}, and saved.")
+    return recorder.summarise("finished", stopped_early=not data.rounds.finished)

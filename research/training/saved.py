@@ -1,0 +1,120 @@
+"""Using a saved run: its policy, its environment and its weights."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from research.envs import EnvConfig, make_envs, make_single
+from research.envs.spaces import Codec
+from research.errors import InputError
+from research.imports import make_importable
+from research.methods import Method
+from research.policy import Policy
+from research.rows import blank_row
+from research.sources.acting import Acting
+from research.sources.base import Placement
+from research.training.config import Config, build_method, env_config
+from research.training.folder import RunFolder, load_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class SavedRun:
+    """A run's folder, or one of its checkpoints such as `RUN/checkpoints/best.ckpt`. Nothing here is unpickled."""
+
+    def __init__(self, run: Path | str) -> None:
+        path = Path(run).expanduser()
+        self._file = path if path.suffix == ".ckpt" and path.is_file() else None
+        self.folder = RunFolder(path.resolve().parents[1] if self._file else path)
+        config = self.folder.saved_config()
+        if config is None:
+            raise InputError(f"{run} is not a run: a run's folder holds config.yaml and summary.json.")
+        self.config: Config = config
+        for folder in [Path.cwd(), *config["python_path"]]:
+            make_importable(folder)
+
+    @property
+    def env(self) -> EnvConfig:
+        env = env_config(self.config)
+        if env is None:
+            raise InputError(f"{self.folder.path} was trained without an environment.")
+        return env
+
+    def checkpoint(self) -> dict[str, Any]:
+        if self._file:
+            return load_checkpoint(self._file)
+        for _, checkpoint in self.folder.readable_checkpoints():
+            return checkpoint
+        raise InputError(f"{self.folder.path} has no readable checkpoint.")
+
+    def method(self) -> Method:
+        checkpoint = self.checkpoint()
+        with torch.random.fork_rng([]):
+            method = build_method(self.config, checkpoint["hyper_parameters"]["spec"])
+        try:
+            method.load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            raise InputError(f"The method's code has changed since {self.folder.path} was saved.\n{error}") from error
+        return method.eval()
+
+
+class LoadedPolicy:
+    """A policy for one environment, in its own observations and actions. It keeps frames and recurrent state."""
+
+    def __init__(self, policy: Policy, codec: Codec, clip_rewards: bool = False) -> None:
+        self._acting = Acting(policy, codec.spec, 1, Placement((0,), 1))
+        self._codec, self._clip_rewards = codec, clip_rewards
+        self.reset()
+
+    def reset(self) -> None:
+        """Call before each episode's first `act`."""
+        self._first = True
+
+    def act(self, observation: Any, reward: float = 0.0, info: Mapping[str, Any] | None = None) -> Any:
+        """Pass the last step's `reward` to a policy that reads it, as R2D2 does, and `info` if it holds a mask."""
+        row = {name: values[None].numpy() for name, values in blank_row(self._codec.spec, 1, stacked=False).items()}
+        self._codec.write(row, (0, 0), observation, info or {})
+        row["is_first"][:] = self._first
+        row["reward"][:] = 0 if self._first else np.clip(reward, -1, 1) if self._clip_rewards else reward
+        with self._acting:
+            self._acting.observe({name: torch.from_numpy(row[name][0]) for name in self._acting.inputs}, self._first)
+            action = self._codec.decode(self._acting.act().numpy())[0]
+        self._first = False
+        return action.item() if isinstance(self._codec.action_space, gymnasium.spaces.Discrete) else action
+
+
+def load_policy(run: Path | str) -> LoadedPolicy:
+    """A run's evaluation policy, with `reset()` and `act(observation)`."""
+    saved = SavedRun(run)
+    envs = make_envs(saved.env, 1, evaluation=True)
+    envs.close()
+    clip_rewards = hasattr(envs, "protocol") and envs.protocol.clip_rewards
+    return LoadedPolicy(saved.method().policy(explore=False), envs.codec, clip_rewards)
+
+
+def make_env(run: Path | str, **kwargs: Any) -> gymnasium.Env:
+    """The environment that a run was trained on, with its wrappers. `kwargs` add to its own, as `render_mode` might."""
+    env = SavedRun(run).env
+    env.kwargs |= kwargs
+    return make_single(env)
+
+
+def init_from(method: Method, run: Path | str) -> None:
+    """Load the weights and normalisers that fit, and name those that do not."""
+    theirs, ours = SavedRun(run).checkpoint()["state_dict"], method.state_dict()
+    fitting = {name: values for name, values in theirs.items() if name in ours and ours[name].shape == values.shape}
+    if not fitting:
+        raise InputError(f"No weight of {run} fits. Its first is {next(iter(theirs))}; here it is {next(iter(ours))}.")
+    method.load_state_dict(fitting, strict=False)
+    for name in ours | theirs:
+        if name in ours and name in theirs and name not in fitting:
+            log.warning(
+                f"--init-from: {name} does not fit: {list(theirs[name].shape)} there, {list(ours[name].shape)} here."
+            )
+        elif name not in fitting:
+            log.warning(f"--init-from: {name} does not fit: it exists only {'here' if name in ours else 'there'}.")
