@@ -9,6 +9,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from research.errors import InputError
+from research.ops.gradients import clip_global_norm
 from research.policy import Policy
 from research.replay import Batch, Sampler
 from research.rows import Spec
@@ -99,7 +100,7 @@ class Method(LightningModule):
             if gradient_clip_val and gradient_clip_algorithm == "value":
                 torch.nn.utils.clip_grad_value_(parameters, limit)
             else:
-                torch.nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
+                clip_global_norm([each.grad for each in parameters if each.grad is not None], limit)
 
 
 class EngineHooks:

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from research.errors import InputError, check_range
+from research.ops.lowering import Lowered, lower
 from research.replay.batch import Batch
 from research.replay.ring import Ring
 from research.replay.sampler import Sampler, Scorer
-from research.replay.selectors import Selector, Uniform
+from research.replay.selectors import Proportional, RankBased, Selector, Uniform
 from research.replay.store import Layout
 from research.replay.windows import Window, Windows
 from research.rows import Chunk, Columns
+
+LOWERED_SELECTORS = (Uniform, Proportional, RankBased)  # a user's own may decide things in Python
 
 
 class Replay(Sampler):
@@ -25,6 +28,7 @@ class Replay(Sampler):
         check_range(1, batch_size=batch_size)
         self.trained_steps = trained_steps
         self.window, self.batch_size, self.selector = window, batch_size, selector or Uniform()
+        self.is_weighted = self.selector.uses_priorities
 
     def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
         if missing := [name for name in self.window.keep if name not in layout.example]:
@@ -32,6 +36,10 @@ class Replay(Sampler):
         self.layout, self.initial_priority = layout, initial_priority
         self.windows = Windows(self.window, layout)
         self.selector.attach(self.windows, layout.storage)
+        # Small rows cost more to dispatch than to copy.
+        small = layout.storage.device.type == "cpu" and layout.frame_stack == 1
+        self._may_lower = small and type(self.selector) in LOWERED_SELECTORS
+        self._lowered: Lowered | None = None
 
     def add(self, chunk: Chunk) -> None:
         if chunk.cut:
@@ -60,9 +68,19 @@ class Replay(Sampler):
         self.selector.between_updates(updates)
 
     def sample(self, progress: Tensor) -> Batch:
-        slots, weight = self.selector.draw(self.batch_size // self.layout.ranks, progress.to(self.windows.device))
-        keys = torch.stack([slots, self.windows.starts(slots)]) if self.selector.uses_priorities else None
-        return Batch(self.windows.read(slots), weight, keys=keys)
+        progress = progress.to(self.windows.device)
+        if self._may_lower:
+            self._may_lower, self._lowered = False, lower(self._draw, [progress], [])
+        if self._lowered is not None:
+            self._lowered.prepare()
+        *values, weight, keys = self._draw(progress) if self._lowered is None else self._lowered([progress])
+        return Batch(dict(zip(self._names, values, strict=True)), weight, keys=keys if self.is_weighted else None)
+
+    def _draw(self, progress: Tensor) -> list[Tensor]:
+        slots, weight = self.selector.draw(self.batch_size // self.layout.ranks, progress)
+        rows = self.windows.read(slots)
+        self._names = list(rows)
+        return [*rows.values(), weight, torch.stack([slots, self.windows.starts(slots)]) if self.is_weighted else slots]
 
     def write_back(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
         if batch.keys is None:

@@ -48,6 +48,8 @@ class Ring:
 
     def index(self, streams: Any, steps: Any) -> Any:
         """Positions in the flat columns, for arrays or tensors."""
+        if isinstance(steps, Tensor):
+            return steps.remainder(self.length).add(streams, alpha=self.length)
         return streams * self.length + steps % self.length
 
     def put(self, index: np.ndarray, values: Mapping[str, Tensor | np.ndarray]) -> None:
@@ -55,7 +57,7 @@ class Ring:
         if self._arrays:
             for name, array in self._arrays.items():
                 if (new := values.get(name)) is not None:
-                    array[index] = new if isinstance(new, np.ndarray) else new.cpu().numpy()
+                    array[index] = new if isinstance(new, np.ndarray) else (new if new.is_cpu else new.cpu()).numpy()
             return
         positions = torch.as_tensor(index, device=self.device)
         for name, column in self.columns.items():

@@ -18,6 +18,7 @@ class Sampler(ABC):
     """Keeps one rank's rows. `sample` and `write_back` run inside CUDA graphs; the rest runs between them."""
 
     batch_size: int  # items in one optimiser step, over all ranks
+    is_weighted = False  # whether batches carry importance weights other than 1
     trained_steps = 1  # in one item, for the replay ratio
 
     @abstractmethod

@@ -91,7 +91,7 @@ class Windows:
         numbers = self.table.cursor[streams] + valid.cumsum(0)  # one more than each new window's number
         emptied = self._evict(streams, numbers[-1], len(steps))
         filled = self.table.index(streams, numbers - 1)[valid]
-        history = self._reach if self.window.cross_episodes else np.minimum(episode_step, self._reach)
+        history = np.minimum(starts if self.window.cross_episodes else episode_step, self._reach)
         entries = {"start": starts[valid], "oldest_row": (starts - history)[valid]}
         for name, offsets in self._kept.items():
             entries[name] = self._kept_values(name, offsets, filled, starts[valid], episode_step[valid])
@@ -112,9 +112,7 @@ class Windows:
         """Drop the windows that lost a row, or whose slots are needed."""
         numbers = self.oldest[streams] + np.arange(new_rows + self._reach)[:, None]
         slots = self.table.index(streams, numbers)
-        lost_row = self.table.peek("oldest_row", slots) < np.where(
-            self.store.cursor[streams] > self.store.length, self.store.cursor[streams] - self.store.length, -self._reach
-        )
+        lost_row = self.table.peek("oldest_row", slots) < self.store.cursor[streams] - self.store.length
         gone = (lost_row | (numbers < next_cursor - self.table.length)) & (numbers < self.table.cursor[streams])
         self.oldest[streams] += gone.sum(0)
         return slots[gone]
@@ -131,7 +129,11 @@ class Windows:
 
     def publish_counts(self) -> None:
         ends = (self.table.cursor - self.oldest).cumsum()
-        self._counts.copy_(torch.from_numpy(np.array([ends, self.table.cursor - ends])))
+        counts = (ends, self.table.cursor - ends)
+        if self._counts.is_cpu:
+            self._counts.numpy()[:] = counts
+        else:
+            self._counts.copy_(torch.from_numpy(np.array(counts)))
 
     def nth(self, positions: Tensor) -> Tensor:
         """The slots of the live windows at `positions`, each in [0, size)."""

@@ -9,6 +9,7 @@ from research.errors import InputError
 from research.policy import Policy
 from research.rows import Columns, Spec, action_shape, align, blank_row
 from research.sources.base import Placement
+from research.sources.tracing import TracedPolicy
 
 
 class Acting:
@@ -30,6 +31,7 @@ class Acting:
         self.state = self.next_state = policy.initial_state(streams)
         self.outputs: Columns = {}
         self._modules = list(policy.modules())
+        self.traced: TracedPolicy | None = None
 
     def __enter__(self) -> None:
         """Act in evaluation mode, without gradients. `Module.eval` is too slow to call on every round."""
@@ -38,14 +40,21 @@ class Acting:
             vars(module)["training"] = False
         self._no_gradients = torch.inference_mode()
         self._no_gradients.__enter__()
+        if self.traced is not None:
+            self.traced.prepare(self.row, self.state)
 
     def __exit__(self, *error: Any) -> None:
         self._no_gradients.__exit__(*error)
         for module, training in zip(self._modules, self._modes, strict=True):
             vars(module)["training"] = training
 
+    def trace(self) -> None:
+        """Worth its cost before many steps."""
+        with self:
+            self.traced = TracedPolicy(self.policy, self.row, self.state, self.context)
+
     def act(self) -> Tensor:
-        self.outputs, self.next_state = self.policy(self.row, self.state)
+        self.outputs, self.next_state = (self.traced or self.policy)(self.row, self.state)
         return self.outputs["action"]
 
     def observe(self, row: Columns, any_first: bool, present: Tensor | None = None) -> Columns:
@@ -54,7 +63,7 @@ class Acting:
         Streams that are not `present` got no row, and stay as they were.
         """
         outputs, state = self.outputs, self.next_state
-        older = {name: self.row[name][:, row[name].shape[1] :] for name in self.stacked}
+        older = {name: self.row[name][:, row[name].shape[1] :] for name in self.stacked} if self.stacked else {}
         if any_first:
             first = row["is_first"]
             outputs = outputs | {"action": _blank(first, outputs.get("action", self.row["action"]))}

@@ -36,6 +36,7 @@ class Collector(Source):
         self.spec, self.streams = self.envs.codec.spec, self.envs.count
         row = {name: values.numpy() for name, values in blank_row(self.spec, self.streams, stacked=False).items()}
         row |= {"raw_reward": np.zeros(self.streams), "is_last": row["is_first"]}
+        row["version"] = np.zeros(self.streams, np.int32)
         self._formats = {name: (like.shape, like.dtype) for name, like in row.items() if name != "action"}
         self._all_streams = np.arange(self.streams)
 
@@ -46,6 +47,7 @@ class Collector(Source):
         self.placement = placement
         self.acting = Acting(policy, self.spec, self.streams, placement)
         self.acting.rehearse()
+        self.acting.trace()
         self.tally = EpisodeTally(self.streams, self.env.info_keys)
         self.needs_reset, self.action_sent = True, False
 
@@ -56,6 +58,7 @@ class Collector(Source):
         """`should_stop` is given the number of rows so far, and may end the round early."""
         was_reset, rows = self.needs_reset, request.rows + self.needs_reset
         arrays = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in self._formats.items()}
+        arrays["version"].fill(request.version)
         host = {name: torch.from_numpy(values) for name, values in arrays.items() if name not in LOG_ONLY}
         columns = host
         if self.placement.device.type != "cpu":  # each frame crosses once, for the policy and for replay
@@ -63,19 +66,19 @@ class Collector(Source):
         recorded: list[Columns] = []
         partial_rows: dict[int, np.ndarray] = {}
         acting, self.envs.last_infos = self.acting, {}
+        acting.context["progress"].fill_(request.progress)
         try:
             with acting:
-                acting.context["progress"].fill_(request.progress)
-                for row in range(rows):
+                for row, views in enumerate(zip(*[columns[name].unbind() for name in acting.inputs], strict=True)):
                     present = self._advance(arrays, row)
                     if columns is not host:
                         for name, values in host.items():
                             columns[name][row].copy_(values[row], non_blocking=True)
                     if present is not None:
                         partial_rows[row] = present
-                    inputs = {name: columns[name][row] for name in acting.inputs}
+                    inputs = dict(zip(acting.inputs, views, strict=True))
                     flags = None if present is None else inputs["is_first"]
-                    recorded.append(acting.observe(inputs, np.count_nonzero(arrays["is_first"][row]) > 0, flags))
+                    recorded.append(acting.observe(inputs, True in arrays["is_first"][row].tolist(), flags))
                     if should_stop and should_stop(row + 1):
                         break
                 if self.overlap:
@@ -90,7 +93,6 @@ class Collector(Source):
             arrays = {name: values[: len(recorded)] for name, values in arrays.items()}
             columns = {name: values[: len(recorded)] for name, values in columns.items()}
         columns = columns | {name: torch.stack([outputs[name] for outputs in recorded]) for name in recorded[0]}
-        columns["version"] = torch.full((len(recorded), self.streams), request.version, dtype=torch.int32)
         return self._chunks(arrays, columns, partial_rows, was_reset)
 
     def _send(self) -> None:

@@ -22,6 +22,7 @@ from research.methods import Method
 from research.replay import Batch, Sampler
 from research.training import counters
 from research.training.graphs import CapturedUpdates
+from research.training.lean_adam import lean_step
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,7 @@ class FastPath:
     ) -> None:
         self.trainer, self.method, self._draw, self._absorb = trainer, method, draw, absorb
         self._optimizer = trainer.optimizers[0]
+        self._step_optimizer = lean_step(self._optimizer)
         self._parameters = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
         self._schedulers = [each for each in trainer.lr_scheduler_configs if each.interval == "step"]
         self._takes_index = is_param_in_hook_signature(method.training_step, "batch_idx", min_args=2)
@@ -125,7 +127,7 @@ class FastPath:
         if outputs["loss"] is not None:
             outputs["loss"].backward()
         method.configure_gradient_clipping(self._optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
-        self._optimizer.step()
+        self._step_optimizer()
         self._absorb(batch, outputs)
 
     def _intercept_log(self, name: str, value: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -35,6 +35,7 @@ class Updates(RoundCallback):
         self._waiting: list[Batch] = []
         self._results: list[tuple[Batch, Mapping[str, Any]]] = []
         self._aligned = False
+        self._prepares_batches = type(method).before_update is not Method.before_update
         self._curves = Curves(rounds)
 
     def __len__(self) -> int:
@@ -66,9 +67,12 @@ class Updates(RoundCallback):
     def draw(self, phase: int) -> Batch:
         """This rank's share of one optimiser step."""
         batch = self.rounds.sampler.sample(self.method.progress).to(self._device)
-        batch.weight, batch.phase = batch.weight / ranks.maximum(batch.weight.max()), phase
-        with torch.no_grad():
-            self.method.before_update(batch)
+        batch.phase = phase
+        if self.rounds.sampler.is_weighted:
+            batch.weight = batch.weight / ranks.maximum(batch.weight.max())
+        if self._prepares_batches:
+            with torch.no_grad():
+                self.method.before_update(batch)
         return batch
 
     def absorb(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
