@@ -10,9 +10,10 @@ model:
     overlap_steps: 4
     burn_in_steps: 0
     gamma: 0.8
-    n_step: 1
+    n_step: 3
     batch_size: 32
     learning_rate: 3e-3
+    optimizer_epsilon: 1e-8  # the paper's 1e-3 would swamp gradients this small
     target_period_updates: 50
 data:
   env:
