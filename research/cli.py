@@ -15,6 +15,7 @@ COMMANDS = {
     "list": "Show the methods, configs and reproductions.",
     "fit": "Train one run, or continue it.",
     "evaluate": "Score a run's saved policy.",
+    "reproduce": "Run a paper's study, and judge its claims.",
 }
 
 

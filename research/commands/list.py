@@ -1,0 +1,42 @@
+import argparse
+import ast
+import textwrap
+from pathlib import Path
+
+import research
+from research.overrides import shipped_configs
+from research.studies.design import read_design
+from research.studies.reproductions import shipped_reproductions
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    print("Methods (model.class_path: research.methods.NAME)")
+    for name, purpose in _methods().items():
+        _entry(name, purpose)
+    print("\nConfigs (research fit NAME)")
+    for name, path in shipped_configs().items():
+        first_line = path.read_text(encoding="utf-8").partition("\n")[0]
+        _entry(name, first_line.removeprefix("#").strip() if first_line.startswith("#") else "")
+    print("\nReproductions (research reproduce NAME --tier TIER)")
+    for name, folder in shipped_reproductions().items():
+        design = read_design(folder / "study.yaml")
+        _entry(name, design.title)
+        for tier in design.tiers.values():
+            runs = sum(len(cell.seeds) for cell in tier.cells)
+            _entry(f"  {tier.name}", f"{runs} runs: " * bool(runs) + tier.cost)
+
+
+def _entry(name: str, text: str) -> None:
+    print(textwrap.fill(text, 100, initial_indent=f"  {name:<19} ", subsequent_indent=" " * 22) or f"  {name}")
+
+
+def _methods() -> dict[str, str]:
+    """Read from the source, since importing a method imports torch."""
+    folder, methods = Path(research.__file__).parent / "methods", {}
+    for node in ast.parse((folder / "__init__.py").read_bytes()).body:
+        if isinstance(node, ast.ImportFrom) and (module := (node.module or "").rpartition(".")[2]) != "base":
+            path = folder / f"{module}.py" if (folder / f"{module}.py").exists() else folder / module / "__init__.py"
+            summary = ast.get_docstring(ast.parse(path.read_bytes())) if path.exists() else ""
+            methods |= {name.name: " ".join((summary or "").partition("\n\n")[0].split()) for name in node.names}
+    return methods

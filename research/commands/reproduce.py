@@ -1,0 +1,119 @@
+import argparse
+import sys
+from pathlib import Path
+
+from research.commands.options import count
+from research.errors import InputError, check_range
+from research.studies.arguments import add_study_options, raise_problems, split_values
+from research.studies.design import Design, Tier, read_design
+from research.studies.reproductions import find_reproduction, load_hooks
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="a name from `research list`, or a folder that holds study.yaml")
+    add("--tier", metavar="T", help="quick, cpu, gpu or paper; by default cpu")
+    add_study_options(parser)
+    add("--steps", type=count, metavar="N", help="another budget, which makes every claim not comparable")
+    add("--strict", action="store_true", help="exit 1 unless every claim is reproduced")
+    add("--rerun-inconclusive", action="store_true", help="run inconclusive claims once more, on fresh seeds")
+    add("--publish", nargs="?", const="results", metavar="DIR", help="copy the results to DIR/NAME/TIER (results/)")
+    options = parser.parse_args(arguments)
+    check_range(1, jobs=options.jobs)
+    options.tasks = options.tasks and [task for text in options.tasks for task in split_values(text)]
+    folder = find_reproduction(options.name)
+    design = read_design(folder / "study.yaml")
+    tier = design.tier(options.tier)
+    options.tier = tier.name
+    suffix = "-smoke" * options.smoke + (f"-{options.steps}-steps" if options.steps else "")
+    out = Path(options.out or Path("runs") / f"{design.name}-{tier.name}{suffix}").expanduser()
+    target = _target(options, design, tier)
+    if options.rerun_inconclusive and options.index is not None:
+        raise InputError("--rerun-inconclusive needs the whole study's verdicts, so it cannot go with --index.")
+    print(f"{design.title}\nTier {tier.name}{f': {tier.cost}' * bool(tier.cost)}", file=sys.stderr, flush=True)
+    run = _reproduce if tier.cells else _benchmark
+    return run(design, tier, folder, options, out, target)
+
+
+def _target(options: argparse.Namespace, design: Design, tier: Tier) -> Path | None:
+    if options.publish is None:
+        return None
+    for name in ("smoke", "tasks", "seeds", "steps", "index"):
+        if getattr(options, name) is not None and getattr(options, name) is not False:
+            raise InputError(f"--publish takes a whole tier as it is stated, so it cannot go with --{name}.")
+
+    from research.studies.publish import check_target
+
+    check_target(target := Path(options.publish).expanduser() / design.name / tier.name)
+    return target
+
+
+def _reproduce(
+    design: Design, tier: Tier, folder: Path, options: argparse.Namespace, out: Path, target: Path | None
+) -> int:
+    from research.studies.claims import read_claims
+    from research.studies.study import Options, Study
+
+    if not (folder / "expected.csv").exists():
+        raise InputError(f"{folder} has no expected.csv. For a study without claims, use research ablate.")
+    claims = [claim for claim in read_claims(folder / "expected.csv", design) if claim.tier == tier.name]
+    overrides = [("steps", options.steps)] if options.steps else []
+    chosen = Options(options.jobs, options.smoke, options.tasks, options.seeds, options.index, options.keep_replay)
+    chosen.overrides = overrides
+    study = Study(design, tier, out, chosen, claims)
+    if options.dry_run:
+        print(study.describe(study.plan(compare=False)))
+        return 0
+    study.require_hardware()
+    hooks = load_hooks(folder)
+    prepared = hooks["prepare"](options, study.data_folder()) if "prepare" in hooks else None
+    problems = study.run(study.plan(list((prepared or {}).items())))
+    if options.index is not None:
+        raise_problems(problems)
+        print(f"Run {options.index} is done. When all are, judge them with: research report {out}")
+        return 0
+
+    from research.studies.analysis import Analysis
+    from research.studies.publish import publish_study
+    from research.studies.report import print_report, write_report
+    from research.studies.results import gather
+    from research.studies.verdicts import REPRODUCED, to_rerun
+
+    if again := to_rerun(gather([out]), options.rerun_inconclusive):
+        problems |= study.run(study.rerun_jobs(again))
+    analysis = Analysis(gather([out]))
+    images = write_report(analysis, out, hooks.get("figures"))
+    print_report(analysis, out, images)
+    raise_problems(problems)
+    if target:
+        publish_study(analysis, out, images, target)
+        print(f"Published: {target}")
+    final = {verdict.claim.claim: verdict.verdict for verdict in analysis.verdicts}
+    return int(options.strict and set(final.values()) != {REPRODUCED})
+
+
+def _benchmark(
+    design: Design, tier: Tier, folder: Path, options: argparse.Namespace, out: Path, target: Path | None
+) -> int:
+    """A tier without runs belongs to its `run.py`."""
+    if options.dry_run:
+        print(f"This tier is a benchmark, not a grid of runs. Stated cost: {tier.cost or 'none'}")
+        return 0
+
+    from research.studies.manifest import save_manifest
+    from research.studies.processes import call
+    from research.studies.study import Options, Study
+
+    hooks = load_hooks(folder)
+    if "benchmark" not in hooks:
+        raise InputError(f"Tier {tier.name} names no config, and {folder / 'run.py'} defines no benchmark().")
+    study = Study(design, tier, out, Options(smoke=options.smoke))
+    study.require_hardware()
+    save_manifest(out, study.manifest)
+    status = hooks["benchmark"](options, out) or 0
+    if target and not status:
+        from research.studies.publish import publish_benchmark
+
+        publish_benchmark(design.name, tier.name, out, call("describe_machine"), target)
+        print(f"Published: {target}")
+    return status

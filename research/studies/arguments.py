@@ -1,0 +1,59 @@
+"""The options that `reproduce` and `ablate` share, and what both do once their runs have ended."""
+
+import argparse
+import re
+
+from research.errors import InputError, RunError
+
+MAX_LISTED = 10
+
+
+def split_values(text: str) -> list[str]:
+    """Split at the commas that lie outside brackets and quotes."""
+    values, depth, quote = [""], 0, ""
+    for character in text:
+        if quote:
+            quote = "" if character == quote else quote
+        elif character in "'\"" and values[-1].rstrip()[-1:] in ("", "[", "{", ",", ":"):
+            quote = character
+        elif character in "[{(":
+            depth += 1
+        elif character in "]})":
+            depth -= 1
+        elif character == "," and depth == 0:
+            values.append("")
+            continue
+        values[-1] += character
+    if depth or quote:
+        raise InputError(f"A bracket or quote is never closed in {text!r}. Put the whole argument in quotes.")
+    return [value.strip() for value in values]
+
+
+def seeds(text: str) -> list[int]:
+    """For argparse: `5` is the first five, and `3,4` or `3-5` names them."""
+    if re.fullmatch(r"[1-9]\d{0,5}", text):
+        return list(range(int(text)))
+    spans = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part.strip()) for part in text.rstrip(",").split(",")]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+    if not text.isdigit() and all(spans) and all(0 < len(each) < 10**6 for each in ranges):
+        return sorted({seed for each in ranges for seed in each})
+    raise argparse.ArgumentTypeError(f"expected a count from 1, or seeds such as 3,4 or 3-5, not {text!r}")
+
+
+def add_study_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", metavar="DIR", help="the study's folder; by default under runs/. The same folder continues")
+    add("--jobs", type=int, metavar="N", help="runs at once; by default what the cores or GPUs can take")
+    add("--dry-run", action="store_true", help="list the runs and their estimated cost, and stop")
+    add("--smoke", action="store_true", help="try the whole pipeline in seconds, with no verdict")
+    add("--tasks", nargs="+", action="extend", metavar="TASK", help="only these tasks")
+    add("--seeds", type=seeds, metavar="N", help="the first N seeds, or those named, as in 3,4 or 3-5")
+    add("--index", type=int, metavar="I", help="only run number I, from 0, as one job of an array")
+    add("--keep-replay", action="store_true", help="keep each finished run's replay, to extend it exactly later")
+
+
+def raise_problems(problems: dict) -> None:
+    """`problems` is what `Study.run` returned."""
+    if problems:
+        lines = [f"  {job.name}: {reason}\n    log: {job.log}" for job, reason in problems.items()][:MAX_LISTED]
+        raise RunError("\n".join([f"{len(problems)} run(s) did not finish. The same command tries again.", *lines]))

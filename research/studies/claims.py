@@ -1,0 +1,129 @@
+"""`expected.csv`: a paper's claims, fixed before the runs."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from research.errors import InputError, check_choice, check_positive, check_range
+from research.studies.design import Design, Tier
+from research.studies.runs import Measure
+from research.studies.sheets import read_sheet
+
+ALL_TASKS = "*"
+KINDS = {  # and what each needs
+    "published": ("value", "source"),
+    "ordering": ("versus",),
+    "threshold": ("value",),
+    "ratio": ("versus", "value"),
+    "equivalence": ("versus", "margin"),
+}
+REQUIRED = ("claim", "tier", "kind", "variant", "metric", "scored_on")
+MEASURE_COLUMNS = ("metric", "window", "last", "reach", "reach_side", "reach_in")
+WHOLE = ("last", "seeds", "action_repeat")
+NUMERIC = ("value", "margin", "floor", "window", "reach", "budget", "spread", "random", *WHOLE)
+WORDS = ("kind", "scored_on", "direction", "comparable", "reach_side", "reach_in", "budget_unit")
+YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+
+
+@dataclass
+class Claim:
+    """One row. docs/experiments.md explains each column."""
+
+    claim: str
+    tier: str
+    kind: str
+    variant: str
+    measure: Measure = field(default_factory=Measure)
+    statement: str = ""
+    versus: str | None = None
+    task: str | None = None
+    direction: str = "higher"
+    value: float | None = None
+    margin: float | None = None
+    floor: float | None = None
+    comparable: bool = True
+    differs: str = ""
+    note: str = ""
+    source: str | None = None
+    protocol: str | None = None
+    budget: float | None = None
+    budget_unit: str | None = None
+    action_repeat: int | None = None
+    seeds: int | None = None
+    spread: float | None = None
+    random: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, KINDS)
+        check_choice("direction", self.direction, ("higher", "lower"))
+        for name in KINDS[self.kind]:
+            if getattr(self, name) is None:
+                raise InputError(f"A claim of kind {self.kind} needs {name}.")
+        if self.versus is not None and "versus" not in KINDS[self.kind]:
+            raise InputError(f"A claim of kind {self.kind} is about one variant. Leave versus empty.")
+        if self.versus == self.variant:
+            raise InputError("variant and versus are the same.")
+        if self.margin and self.kind not in ("ordering", "equivalence"):
+            raise InputError(f"A claim of kind {self.kind} has no margin. Leave it empty.")
+        if self.value is not None and "value" not in KINDS[self.kind]:
+            raise InputError(f"A claim of kind {self.kind} has no value. Use margin.")
+        check_range(0, spread=self.spread)
+        check_positive(budget=self.budget, action_repeat=self.action_repeat, seeds=self.seeds)
+        check_positive(value=self.value if self.kind == "ratio" else None)
+        check_positive(margin=self.margin if self.kind == "equivalence" else None)
+        if not self.comparable and not self.note:
+            raise InputError("A claim that is not comparable needs a note that says why.")
+        if self.kind == "published" and self.comparable and self.random is None:
+            raise InputError("A published score needs random, the score of a random policy, for its tolerance.")
+        if self.budget is not None:
+            check_choice("budget_unit", self.budget_unit or "", ("agent_steps", "frames", "updates"))
+            if self.budget_unit == "frames" and self.action_repeat is None:
+                raise InputError("A budget in frames needs action_repeat, the frames in one agent step.")
+
+    @property
+    def sides(self) -> list[str]:
+        return [self.variant] if self.versus is None else [self.variant, self.versus]
+
+
+def read_claims(path: Path, design: Design) -> list[Claim]:
+    """Every tier's claims, checked against the study."""
+    columns = [each.name for each in fields(Claim) if each.name != "measure"]
+    claims: dict[tuple[str, str], Claim] = {}
+    for row in read_sheet(path, REQUIRED, [*columns, *MEASURE_COLUMNS], NUMERIC):
+        with row.blamed():
+            cells = _typed(row.cells)
+            measure = Measure(source=cells["scored_on"], **{key: cells[key] for key in MEASURE_COLUMNS if key in cells})
+            cells.setdefault("direction", "lower" if measure.is_cost else "higher")
+            claim = Claim(measure=measure, **{key: cells[key] for key in columns if key in cells})
+            claim.task = _task(claim, design.tier(claim.tier))
+            if claims.setdefault((claim.tier, claim.claim), claim) is not claim:
+                raise InputError(f"Tier {claim.tier} has two claims called {claim.claim!r}.")
+    return list(claims.values())
+
+
+def _typed(cells: dict[str, Any]) -> dict[str, Any]:
+    cells = cells | {name: cells[name].lower().replace(" ", "_") for name in WORDS if name in cells}
+    for name in cells.keys() & WHOLE:
+        if not cells[name].is_integer():
+            raise InputError(f"{name} must be a whole number, not {cells[name]:g}.")
+        cells[name] = int(cells[name])
+    check_choice("value of comparable:", cells.setdefault("comparable", "yes"), YES_OR_NO)
+    return cells | {"comparable": YES_OR_NO[cells["comparable"]]}
+
+
+def _task(claim: Claim, tier: Tier) -> str:
+    for variant in claim.sides:
+        check_choice(f"variant in tier {tier.name}:", variant, {cell.variant for cell in tier.cells})
+    shared = set.intersection(*({cell.task for cell in tier.cells if cell.variant == side} for side in claim.sides))
+    who = " and ".join(claim.sides)
+    if not shared:
+        raise InputError(f"{who} share no task.")
+    if claim.task is None and len(shared) > 1:
+        raise InputError(f"There are {len(shared)} tasks for {who}. Name one, or {ALL_TASKS} for all of them.")
+    if claim.task is None or (claim.task == ALL_TASKS and len(shared) == 1):
+        return shared.pop()
+    if claim.task != ALL_TASKS:
+        check_choice(f"task for {who}:", claim.task, shared)
+    elif tier.references and (missing := sorted(shared - tier.references.keys())):
+        raise InputError(f"The tier's references lack {missing[0]}.")
+    return claim.task

@@ -1,0 +1,147 @@
+"""A study's output folder, and `study.json`, which says what the folder is meant to hold."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from research.errors import InputError
+from research.files import write_text
+from research.overrides import flatten
+
+FORMAT = 1
+MANIFEST, LOCK = "study.json", ".study.lock"
+RERUN_OFFSET = 10_000
+# As in `training.config`, which cannot be imported without torch. A test keeps the two equal.
+FREE_KEYS = re.compile(
+    r"python_path|data\.(replay_dir|storage|fast|steps|schedule_steps)"
+    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
+    r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
+)
+RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+
+
+def folder_name(name: str) -> str:
+    """Safe on any system, and distinct for distinct names even where case is ignored. It depends on no other name."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,47}", name) and not RESERVED_ON_WINDOWS.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9=.]+|\.{2,}", "-", name)[-48:].strip("-.")
+    return f"{readable or 'x'}+{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+@dataclass
+class Group:
+    """The runs of one variant on one task, with their resolved config."""
+
+    variant: str
+    task: str
+    config: dict[str, Any]
+    seeds: list[int]
+    rerun_seeds: list[int] = field(default_factory=list)
+    seconds: float | None = None
+
+    def run_folder(self, out: Path, seed: int) -> Path:
+        return out / "runs" / folder_name(self.variant) / folder_name(self.task) / f"seed-{seed}"
+
+    def log_file(self, out: Path, seed: int) -> Path:
+        return out / "logs" / folder_name(self.variant) / folder_name(self.task) / f"seed-{seed}.log"
+
+
+@dataclass
+class Manifest:
+    """Enough to report on a folder, or to merge it with another, without the study's own files.
+
+    Args:
+        changes: The options that changed the runs from what the study states, such as `--steps 1000`.
+        planned: The whole tier's seeds, by variant and task. `groups` holds the part that was asked for.
+        reruns: The claims that were rerun on fresh seeds.
+    """
+
+    name: str
+    title: str
+    tier: str = "main"
+    smoke: bool = False
+    changes: list[str] = field(default_factory=list)
+    baseline: str | None = None
+    curves: list[str] = field(default_factory=list)
+    references: dict[str, list[float]] = field(default_factory=dict)
+    planned: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    claims: list[dict[str, Any]] = field(default_factory=list)
+    reruns: list[str] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+
+    def absorb(self, other: "Manifest", origin: Path) -> None:
+        """Add the groups and seeds of `other`, which `origin` holds. A variant that has changed is refused."""
+        groups = {(group.variant, group.task): group for group in other.groups}
+        for group in self.groups:
+            if old := groups.get((group.variant, group.task)):
+                if changes := differences(old.config, group.config):
+                    listed = "\n".join(f"  {line}" for line in changes[:10])
+                    raise InputError(
+                        f"{origin} holds {group.variant!r} on {group.task!r} with other settings:\n{listed}\n"
+                        "Use those, rename the variant, or keep the two in separate folders."
+                    )
+                group.rerun_seeds = sorted({*old.rerun_seeds, *group.rerun_seeds})
+                group.seeds = sorted({*old.seeds, *group.seeds} - set(group.rerun_seeds))
+            groups[group.variant, group.task] = group
+        self.groups = list(groups.values())
+        self.reruns = sorted({*self.reruns, *other.reruns})
+        self.changes = sorted({*self.changes, *other.changes})
+
+
+def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that make a variant what it is. Unlike one run, a study cannot change its budget or its start."""
+    kept = ("data.steps", "run.init_from")
+    settings = flatten(config).items()
+    return {key: value for key, value in settings if key in kept or not (key == "seed" or FREE_KEYS.fullmatch(key))}
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    before, after = learning_settings(old), learning_settings(new)
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    return [f"{key}: {before.get(key)!r} -> {after.get(key)!r}" for key in keys]
+
+
+def read_manifest(out: Path) -> Manifest | None:
+    """None unless the folder holds one of our studies."""
+    try:
+        raw = json.loads((out / MANIFEST).read_bytes())
+        version = raw.pop("study_format")
+        if version <= FORMAT:
+            return Manifest(**raw | {"groups": [Group(**group) for group in raw["groups"]]})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    raise InputError(f"{out} has format {version}, and this version reads up to {FORMAT}. Upgrade it.")
+
+
+def check_ours(out: Path) -> None:
+    if not out.exists():
+        return
+    # Listed before the manifest is read, since another job of an array may be creating the folder.
+    occupied = out.is_file() or any(each.name != LOCK and each.suffix != ".partial" for each in out.iterdir())
+    if occupied and read_manifest(out) is None:
+        raise InputError(f"{out} exists and is not a study, so it is left alone. Choose another --out.")
+
+
+def merge_into(out: Path, manifest: Manifest) -> None:
+    """Add to `manifest` what the folder already holds, or refuse if the two do not belong together."""
+    if old := read_manifest(out):
+        if (old.tier, old.smoke) != (manifest.tier, manifest.smoke):
+            held = f"{'a smoke test of ' * old.smoke}tier {old.tier} of {old.name}"
+            raise InputError(f"{out} holds {held}. Choose another --out.")
+        manifest.absorb(old, out)
+
+
+def save_manifest(out: Path, manifest: Manifest) -> None:
+    check_ours(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(out / LOCK):
+            merge_into(out, manifest)
+            write_text(out / MANIFEST, json.dumps({"study_format": FORMAT} | asdict(manifest)) + "\n")
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}.") from error

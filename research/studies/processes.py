@@ -1,0 +1,159 @@
+"""Calling a function in a process of its own, which ends with the study however the study ends."""
+
+import atexit
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from research.errors import Diverged, InputError, Interrupted, RunError
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+# The last two are otherwise imported by each run, when it builds its optimiser and its logger.
+PRELOADED = ["research.studies.jobs", "torch._dynamo", "torch.utils.tensorboard"]
+
+Tell = Callable[[float], None]
+"""Reports the share of the work that is done."""
+
+
+@contextlib.contextmanager
+def handling_stop_signals(handler: Any) -> Iterator[None]:
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)
+
+
+def _context() -> Any:
+    """A fork server pays for imports once. Forking is unsafe on macOS, and absent on Windows."""
+    method = os.environ.get("RESEARCH_START_METHOD", "forkserver" if sys.platform == "linux" else "spawn")
+    if method == "forkserver":
+        from multiprocessing import forkserver
+
+        multiprocessing.set_forkserver_preload(PRELOADED)
+        with handling_stop_signals(signal.SIG_IGN):  # inherited, so a signal to the whole group spares the server
+            forkserver.ensure_running()
+        atexit.unregister(_end_fork_server)
+        atexit.register(_end_fork_server)
+    return multiprocessing.get_context(method)
+
+
+def _end_fork_server() -> None:
+    """Left alone, it outlives the command by the second that torch takes to unload."""
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if "multiprocessing.forkserver" in " ".join(child.cmdline()):
+                child.kill()
+
+
+class Worker:
+    """Runs `research.studies.jobs.FUNCTION(tell, *arguments)`, with its output in `log`.
+
+    When it has ended, `outcome` is `done`, `refused`, `busy`, `diverged`, `interrupted` or `failed`, and `result` is
+    what the function returned or the error's message.
+    """
+
+    def __init__(self, function: str, arguments: tuple, log: Path | None = None, **environment: str) -> None:
+        self.pipe, far_end = multiprocessing.Pipe(duplex=False)
+        setup = (far_end, function, arguments, str(log or os.devnull), dict(os.environ) | environment)
+        self.process = _context().Process(target=_serve, args=setup)
+        self.process.start()
+        far_end.close()
+        self.share = 0.0
+        self.outcome: str | None = None
+        self.result: Any = None
+
+    def poll(self) -> None:
+        """Take in what it has said, without waiting."""
+        alive = self.process.is_alive()
+        with contextlib.suppress(EOFError, OSError):
+            while self.outcome is None and self.pipe.poll():
+                kind, content = self.pipe.recv()
+                if kind == "share":
+                    self.share = content
+                else:
+                    self.outcome, self.result = kind, content
+        if self.outcome is None and not alive:
+            code = self.process.exitcode
+            hint = ", as when memory runs out" if code == -9 else ""
+            self.outcome = "interrupted" if -code in STOP_SIGNALS else "failed"
+            self.result = f"Its process ended with exit code {code}{hint}."
+        if self.outcome is not None:
+            self.process.join(2)  # time to close its loggers
+            self.kill()
+
+    def ask_to_stop(self) -> None:
+        self.process.terminate()
+
+    def kill(self) -> None:
+        """End it, and whatever it started."""
+        if hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Wait for one worker, and return its result or raise its error."""
+    worker = Worker(function, arguments)
+    try:
+        while worker.outcome is None:
+            worker.pipe.poll(0.2)
+            worker.poll()
+    finally:
+        if worker.outcome is None:
+            worker.kill()
+    if worker.outcome != "done":
+        raise (InputError if worker.outcome == "refused" else RunError)(worker.result)
+    return worker.result
+
+
+def _serve(pipe: Connection, function: str, arguments: tuple, log: str, environment: dict[str, str]) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # a group of its own: the study alone relays signals, and can end all that the job starts
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    os.environ.clear()  # a fork server has the environment of the moment when it started
+    os.environ.update(environment)
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+    from research.studies import jobs
+
+    try:
+        answer = "done", getattr(jobs, function)(lambda share: pipe.send(("share", share)), *arguments)
+    except (InputError, RunError) as error:
+        kinds = {jobs.RunBusy: "busy", InputError: "refused", Diverged: "diverged", Interrupted: "interrupted"}
+        answer = next((name for kind, name in kinds.items() if isinstance(error, kind)), "failed"), str(error)
+        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        traceback.print_exc()
+        answer = "failed", f"{type(error).__name__}: {error}"
+    sys.stdout.flush()
+    sys.stderr.flush()
+    pipe.send(answer)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)

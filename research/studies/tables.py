@@ -1,0 +1,74 @@
+"""A table of text, written for a terminal, HTML, Markdown or LaTeX. In each, every cell stays text."""
+
+import html
+import re
+import sys
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+VERDICT_COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
+PLAIN = str.maketrans({"≥": ">=", "≤": "<=", "−": "-", "×": "x", "±": "+-"})
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$", "×": r"$\times$", "±": r"$\pm$"}
+)
+
+
+def printable(text: str) -> str:
+    """On one line, without control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def for_terminal(text: str) -> str:
+    encoding = sys.stdout.encoding or "ascii"
+    text = printable(text) if encoding.lower().startswith("utf") else printable(text).translate(PLAIN)
+    return text.encode(encoding, "replace").decode(encoding)
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+    def without_empty_columns(self) -> "Table":
+        kept = [place for place in range(len(self.header)) if any(row[place] for row in self.rows)]
+        return Table([self.header[place] for place in kept], [[row[place] for place in kept] for row in self.rows])
+
+    def print(self) -> None:
+        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in self.header:
+            table.add_column(Text(for_terminal(name)), overflow="fold")
+        for row in self.rows:
+            table.add_row(*(Text(for_terminal(cell), VERDICT_COLOURS.get(cell, "")) for cell in row))
+        console = Console()
+        console.width = min(console.width, 100) if console.is_terminal else 100
+        console.print(table)
+
+    def html(self) -> str:
+        def cell(text: str) -> str:
+            colour = f' class="{VERDICT_COLOURS[text]}"' if text in VERDICT_COLOURS else ""
+            return f"<td{colour}>{html.escape(text)}</td>"
+
+        head = "".join(f"<th>{html.escape(name)}</th>" for name in self.header)
+        body = "\n".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in self.rows)
+        return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
+
+    def markdown(self) -> str:
+        def line(cells: list[str]) -> str:
+            escaped = (re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", printable(cell)) for cell in cells)
+            return f"| {' | '.join(escaped)} |\n"
+
+        return line(self.header) + "|---" * len(self.header) + "|\n" + "".join(map(line, self.rows))
+
+    def latex(self) -> str:
+        def line(cells: list[str]) -> str:
+            return " & ".join(printable(cell).translate(LATEX) for cell in cells) + " \\\\\n"
+
+        start = f"% Needs \\usepackage{{booktabs}}.\n\\begin{{tabular}}{{{'l' * len(self.header)}}}\n\\toprule\n"
+        return f"{start}{line(self.header)}\\midrule\n{''.join(map(line, self.rows))}\\bottomrule\n\\end{{tabular}}\n"
