@@ -16,6 +16,9 @@ COMMANDS = {
     "fit": "Train one run, or continue it.",
     "evaluate": "Score a run's saved policy.",
     "reproduce": "Run a paper's study, and judge its claims.",
+    "ablate": "Compare variants of a config, over several seeds.",
+    "tune": "Search hyperparameters, then judge the winner on fresh seeds.",
+    "report": "Write tables, figures and report.html from existing runs.",
 }
 
 

@@ -33,7 +33,8 @@ def _entry(name: str, text: str) -> None:
 
 def _methods() -> dict[str, str]:
     """Read from the source, since importing a method imports torch."""
-    folder, methods = Path(research.__file__).parent / "methods", {}
+    folder = Path(research.__file__).parent / "methods"
+    methods: dict[str, str] = {}
     for node in ast.parse((folder / "__init__.py").read_bytes()).body:
         if isinstance(node, ast.ImportFrom) and (module := (node.module or "").rpartition(".")[2]) != "base":
             path = folder / f"{module}.py" if (folder / f"{module}.py").exists() else folder / module / "__init__.py"

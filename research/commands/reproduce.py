@@ -4,7 +4,7 @@ from pathlib import Path
 
 from research.commands.options import count
 from research.errors import InputError, check_range
-from research.studies.arguments import add_study_options, raise_problems, split_values
+from research.studies.arguments import add_study_options, raise_problems, split_all
 from research.studies.design import Design, Tier, read_design
 from research.studies.reproductions import find_reproduction, load_hooks
 
@@ -20,7 +20,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     add("--publish", nargs="?", const="results", metavar="DIR", help="copy the results to DIR/NAME/TIER (results/)")
     options = parser.parse_args(arguments)
     check_range(1, jobs=options.jobs)
-    options.tasks = options.tasks and [task for text in options.tasks for task in split_values(text)]
+    options.tasks = options.tasks and split_all(options.tasks)
     folder = find_reproduction(options.name)
     design = read_design(folder / "study.yaml")
     tier = design.tier(options.tier)
@@ -77,7 +77,7 @@ def _reproduce(
     from research.studies.publish import publish_study
     from research.studies.report import print_report, write_report
     from research.studies.results import gather
-    from research.studies.verdicts import REPRODUCED, to_rerun
+    from research.studies.verdicts import all_reproduced, to_rerun
 
     if again := to_rerun(gather([out]), options.rerun_inconclusive):
         problems |= study.run(study.rerun_jobs(again))
@@ -88,8 +88,7 @@ def _reproduce(
     if target:
         publish_study(analysis, out, images, target)
         print(f"Published: {target}")
-    final = {verdict.claim.claim: verdict.verdict for verdict in analysis.verdicts}
-    return int(options.strict and set(final.values()) != {REPRODUCED})
+    return int(options.strict and not all_reproduced(analysis.verdicts))
 
 
 def _benchmark(

@@ -12,7 +12,7 @@ from research.errors import InputError, check_choice
 from research.records import TABLES
 from research.studies.intervals import Interval, improvement_interval, iqm_interval, t_band, t_interval, welch_interval
 from research.studies.manifest import learning_settings
-from research.studies.results import Results, varying
+from research.studies.results import EXTENDED, Results, varying
 from research.studies.runs import Measure, Run
 from research.studies.verdicts import judge_all
 
@@ -128,7 +128,7 @@ class Analysis:
         measure = self.measures[run.task]
         if run.status == "finished":
             # A study takes no extended run for one of its own; among plain runs, those are variants of their own.
-            taken = not run.extended or run.variant not in self.results.manifest.planned
+            taken = not run.extended or run.variant.endswith(EXTENDED)
             reading = measure.of(run) if taken else None
             run.score = reading.value if reading else None
             for claim in self.results.claims:

@@ -1,9 +1,9 @@
-"""The options that `reproduce` and `ablate` share, and what both do once their runs have ended."""
+"""What the commands that run studies share: their options, and how they end."""
 
 import argparse
 import re
 
-from research.errors import InputError, RunError
+from research.errors import InputError, RunError, check_choice
 
 MAX_LISTED = 10
 
@@ -27,6 +27,19 @@ def split_values(text: str) -> list[str]:
     if depth or quote:
         raise InputError(f"A bracket or quote is never closed in {text!r}. Put the whole argument in quotes.")
     return [value.strip() for value in values]
+
+
+def split_all(texts: list[str]) -> list[str]:
+    return [value for text in texts for value in split_values(text)]
+
+
+def match_variant(name: str, variants: list[str]) -> str:
+    """A variant such as `model.gamma=0.9` may be called `gamma=0.9` or `0.9`, where that fits no other."""
+    endings = {variant for variant in variants if variant.endswith((f".{name}", f"={name}"))}
+    if name not in variants and len(endings) == 1:
+        return endings.pop()
+    check_choice("baseline", name, variants)
+    return name
 
 
 def seeds(text: str) -> list[int]:

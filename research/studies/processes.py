@@ -111,15 +111,20 @@ def call(function: str, *arguments: Any) -> Any:
     """Wait for one worker, and return its result or raise its error."""
     worker = Worker(function, arguments)
     try:
-        while worker.outcome is None:
-            worker.pipe.poll(0.2)
-            worker.poll()
+        with handling_stop_signals(_interrupt):
+            while worker.outcome is None:
+                worker.pipe.poll(0.2)
+                worker.poll()
     finally:
         if worker.outcome is None:
             worker.kill()
     if worker.outcome != "done":
         raise (InputError if worker.outcome == "refused" else RunError)(worker.result)
     return worker.result
+
+
+def _interrupt(number: int, frame: Any) -> None:
+    raise Interrupted(f"Stopped by {signal.Signals(number).name}. The same command continues.")
 
 
 def _serve(pipe: Connection, function: str, arguments: tuple, log: str, environment: dict[str, str]) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from research.studies.manifest import Manifest, learning_settings, read_manifest
 from research.studies.runs import Measure, Run
 from research.studies.sheets import read_sheet
 
+EXTENDED = " (extended)"
 PROGRESS = ("missing", "failed", "interrupted", "diverged", "finished")
 
 
@@ -25,7 +27,7 @@ class Results:
 
     def __init__(self, manifest: Manifest, runs: list[Run]) -> None:
         self.manifest, self.runs = manifest, runs
-        self.claims = [Claim(**raw | {"measure": Measure(**raw["measure"])}) for raw in manifest.claims]
+        self.claims = [replace(Claim(**raw), measure=Measure(**raw["measure"])) for raw in manifest.claims]
         self.variants = list(dict.fromkeys(run.variant for run in runs))
         self.tasks = list(dict.fromkeys(run.task for run in runs))
         self._groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
@@ -61,7 +63,7 @@ def gather(folders: Sequence[Path], curve_files: Sequence[Path] = ()) -> Results
     plain: dict[Path, dict[str, Any]] = {}
     for folder in dict.fromkeys(folders):
         if not folder.is_dir():
-            raise InputError(f"There is no folder {folder}." + " Name a CSV of curves with --curves." * folder.exists())
+            raise InputError(f"There is no folder {folder}.")
         if not _search(folder, studies, plain):
             raise InputError(f"{folder} holds no study and no run.")
     manifest, runs = _study_runs(studies) if studies else (Manifest("runs", "Runs"), [])
@@ -69,6 +71,8 @@ def gather(folders: Sequence[Path], curve_files: Sequence[Path] = ()) -> Results
     runs += _plain_runs({path: summary for path, summary in plain.items() if path not in listed})
     for path in curve_files:
         runs += _imported_runs(path, runs)
+    if not runs:
+        raise InputError(f"There are no runs to report in {', '.join(map(str, folders))}.")
     return Results(manifest, runs)
 
 
@@ -143,7 +147,7 @@ def _plain_runs(summaries: dict[Path, dict[str, Any]]) -> list[Run]:
         own = settings[id(run.config)]
         changes = [f"{key}={own.get(key)}" for key in keys[_method(run)]]
         names = [_method(run).rpartition(".")[2]] if len(keys) > 1 or not changes else []
-        run.variant = " ".join([*names, *changes]) + " (extended)" * run.extended
+        run.variant = " ".join([*names, *changes]) + EXTENDED * run.extended
         # The same seed twice is one sample, not two.
         other = unique.setdefault((run.variant, run.task, run.seed), run)
         if PROGRESS.index(run.status) > PROGRESS.index(other.status):

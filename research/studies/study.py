@@ -14,7 +14,7 @@ from research.studies.manifest import RERUN_OFFSET, Group, Manifest, check_ours,
 from research.studies.progress import duration
 from research.studies.runner import Job, Machine, Runner
 
-SMOKE: Overrides = [("steps", 400), ("run.eval_episodes", 1)]
+SMOKE: Overrides = [("steps", 400), ("data.capacity", 20_000), ("run.eval_episodes", 1)]
 
 
 @dataclass
@@ -110,10 +110,10 @@ class Study:
                 jobs += [Job(group, seed, self.out) for seed in group.rerun_seeds]
         return jobs
 
-    def run(self, jobs: list[Job]) -> dict[Job, str]:
+    def run(self, jobs: list[Job], check: bool = True) -> dict[Job, str]:
         """Check every variant, then run what is missing. Return the jobs that did not complete, with the reasons."""
         pending = [job for job in jobs if not job.complete]
-        if pending:
+        if pending and check:
             processes.call("validate_all", {f"{j.group.variant} on {j.group.task}": j.group.config for j in pending})
         save_manifest(self.out, self.manifest)
         done = f", of which {len(jobs) - len(pending)} are already done" if len(pending) < len(jobs) else ""

@@ -91,6 +91,11 @@ def judge_all(results: Results) -> list[Verdict]:
     return [] if results.manifest.smoke else [judge(claim, results, rerun) for claim, rerun in kept]
 
 
+def all_reproduced(verdicts: list[Verdict]) -> bool:
+    """A rerun's verdict replaces the first. With no claims, nothing was reproduced."""
+    return set({verdict.claim.claim: verdict.verdict for verdict in verdicts}.values()) == {REPRODUCED}
+
+
 def to_rerun(results: Results, inconclusive: bool) -> dict[str, set[tuple[str, str]]]:
     """The variants and tasks of each claim whose rerun has begun, and of each inconclusive one if asked."""
     return {

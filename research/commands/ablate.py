@@ -1,0 +1,97 @@
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from research.commands.options import parse_value, parse_with_overrides
+from research.errors import InputError, check_range
+from research.overrides import full_key
+from research.studies.arguments import add_study_options, match_variant, raise_problems, split_all, split_values
+from research.studies.design import DEFAULT_SEEDS, Design, Overrides, Tier, read_design
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("configs", nargs="+", metavar="CONFIG", help="shipped names or YAML files; or one study.yaml")
+    add("--vary", action="append", default=[], metavar="KEY=A,B", help="several multiply; A is the baseline")
+    add("--env", nargs="+", action="extend", default=[], metavar="ID", help="one or more environments")
+    add("--seed", type=int, default=0, metavar="N", help="the first seed")
+    add("--baseline", metavar="V", help="the variant that the others are compared with")
+    add("--tier", metavar="T", help="which tier of a study.yaml")
+    add_study_options(parser)
+    options, overrides = parse_with_overrides(parser, arguments)
+    check_range(1, jobs=options.jobs)
+    check_range(0, 2**31, seed=options.seed)
+
+    from research.studies import grid
+    from research.studies.study import Options, Study
+
+    varied = [_axis(text) for text in options.vary]
+    grid.check_varied([key for key, _ in varied], overrides)
+    axes = {key: values for key, values in varied if full_key(key) != "data.env.id"}
+    envs = [*split_all(options.env), *(env for key, values in varied if key not in axes for env in values)]
+    design, later = _design(options, envs, overrides)
+    tier = design.tier(options.tier)
+    keep_names = len({cell.variant for cell in tier.cells}) > 1
+    cells = grid.cross(tier.cells, axes, options.seeds, keep_names)
+    tier = replace(tier, cells=cells, baseline=None if axes else tier.baseline)
+    if options.baseline:
+        tier.baseline = match_variant(options.baseline, [cell.variant for cell in cells])
+    seeds = options.seeds or (list(range(1 if options.smoke else DEFAULT_SEEDS)) if options.seed else None)
+    seeds = seeds and [options.seed + seed for seed in seeds]
+    keys = [*axes, *[tier.name] * (len(design.tiers) > 1), *["smoke"] * options.smoke]
+    out = Path(options.out or grid.default_folder("ablate", options.configs, overrides, keys)).expanduser()
+    tasks = split_all(options.tasks or [])
+    chosen = Options(options.jobs, options.smoke, tasks, seeds, options.index, options.keep_replay, later)
+    study = Study(design, tier, out, chosen)
+    if options.dry_run:
+        print(study.describe(study.plan()))
+        return
+    study.require_hardware()
+    problems = study.run(study.plan())
+    if options.index is not None:
+        raise_problems(problems)
+        print(f"Run {options.index} is done. When all are, compare them with: research report {out}")
+        return
+
+    from research.studies.analysis import Analysis
+    from research.studies.report import print_report, write_report
+    from research.studies.results import gather
+
+    analysis = Analysis(gather([out]))
+    print_report(analysis, out, write_report(analysis, out))
+    raise_problems(problems)
+
+
+def _axis(text: str) -> tuple[str, dict[str, Any]]:
+    key, equals, listed = text.partition("=")
+    key, texts = key.strip().removeprefix("--").replace(".init_args.", "."), split_values(listed)
+    if not (key and equals and all(texts)):
+        raise InputError(f"--vary takes KEY=A,B with no empty value, as in model.gamma=0.9,0.99, not {text!r}.")
+    values: dict[str, Any] = {}
+    seen: dict[str, str] = {}
+    for each in texts:
+        values[each] = value = parse_value(key, each)
+        # 1 and 1.0 are one value, but 1 and true are two.
+        identity = repr(float(value) if type(value) is int else value)
+        if identity in seen:
+            raise InputError(f"--vary {key} has the same value twice: {seen[identity]} and {each}.")
+        seen[identity] = each
+    return key, values
+
+
+def _design(options: argparse.Namespace, envs: list[str], overrides: Overrides) -> tuple[Design, Overrides]:
+    """The study before any `--vary`, and the overrides that are still to be applied to it."""
+    from research.studies import grid
+
+    files = [path for name in options.configs if (path := grid.study_file(name))]
+    if not files:
+        cells = grid.config_cells(options.configs, envs, overrides)
+        title = f"Ablation of {', '.join(grid.config_labels(options.configs).values())}"
+        return Design("ablation", title, {"main": Tier("main", cells)}), []
+    if len(options.configs) > 1 or envs:
+        raise InputError(f"{files[0]} is a study, which names its own configs and environments. Use --tasks to pick.")
+    design = read_design(files[0])
+    if not design.tier(options.tier).cells:
+        raise InputError(f"{files[0]} has no runs. It needs a config, such as 'config: dqn/cartpole'.")
+    return design, overrides
