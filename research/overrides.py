@@ -71,7 +71,7 @@ def _arguments(node: dict[str, Any], name: str) -> dict[str, Any]:
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted keys and their values, without `init_args`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, Mapping) and (value or name == "init_args"):
             flat |= flatten(value, prefix if name == "init_args" else f"{prefix}{name}.")

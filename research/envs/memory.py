@@ -10,7 +10,7 @@ from research.errors import check_range
 NOISE_CHANNELS = 3
 
 
-class CueMemory(gymnasium.Env[np.ndarray, int]):
+class CueMemory(gymnasium.Env):
     """A cue shows on the first step only. Naming it pays; once a flag comes on, naming the next cue along pays.
 
     The switch is what defeats replay from a zero state: no short window holds both the cue and the flag, so only a

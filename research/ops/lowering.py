@@ -74,7 +74,7 @@ class _Recording(TorchDispatchMode):
             RULES[name](result, *args, **kwargs), [self.slot_of(each) for each in args], name in RANDOM
         )
         several = not isinstance(result, Tensor)
-        for index, tensor in enumerate(result if several else [result]):
+        for index, tensor in enumerate([result] if isinstance(result, Tensor) else result):
             own, expected = self._add_step(itemgetter(index), [slot]) if several else slot, tensor.numpy()
             if self.values[own].dtype != expected.dtype:  # the two promote types differently
                 own = self._add_step(lambda values, dtype=expected.dtype: values.astype(dtype), [own])

@@ -21,7 +21,8 @@ class TooLarge(Exception):
 
 
 def _noise() -> np.random.Generator:
-    return np.random.Generator(np.random.get_bit_generator())  # the global state, which checkpoints save
+    """Draws from the global state, which checkpoints save."""
+    return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
 
 
 def _plain(function: Function) -> Function:
@@ -55,7 +56,7 @@ def _random(name: str) -> Function:
 
 
 def _randint(result: Tensor, high: int, size: Any, **kwargs: Any) -> Function:
-    uniform = partial(_noise().random, tuple(size))
+    uniform: Function = partial(_noise().random, tuple(size))
     return lambda high, size: (uniform() * min(high, 2**53)).astype(np.int64)  # a quarter of the cost of `integers`
 
 
@@ -115,7 +116,7 @@ def _reduction(function: Function) -> Function:
     return rule
 
 
-def _mean(values: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
+def _mean(values: np.ndarray, axis: Any, keepdims: Any) -> np.ndarray:
     total = np.add.reduce(values, axis, keepdims=keepdims)
     return total * (total.size / values.size)
 

@@ -136,7 +136,7 @@ def _normalise(raw: Config) -> Config:
     return raw
 
 
-def method_class(config: Config) -> type[Method]:
+def method_class(config: Config) -> type:
     path = config["model"].get("class_path")
     if not isinstance(path, str):
         for key in config:
@@ -149,7 +149,7 @@ def method_class(config: Config) -> type[Method]:
 
 
 @functools.cache
-def parser_for(method: type[Method]) -> LightningArgumentParser:
+def parser_for(method: type) -> LightningArgumentParser:
     parser = LightningArgumentParser(prog="research fit CONFIG", exit_on_error=False, description="Train one run.")
     parser.add_argument("--format", type=int, default=FORMAT, help="The version of this file's layout.")
     parser.add_argument("--seed", type=int, default=0, help="Seeds everything.")

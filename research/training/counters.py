@@ -17,8 +17,7 @@ def count_update(trainer: Trainer) -> None:
 def align(trainer: Trainer, updates: int) -> None:
     """Start on an accumulation boundary, wherever in a step, and with whatever accumulation, a checkpoint was made."""
     loop = trainer.fit_loop.epoch_loop
+    batches = updates * trainer.accumulate_grad_batches
     for tracker in (loop.batch_progress.total, loop.batch_progress.current):
-        tracker.ready = tracker.started = tracker.processed = tracker.completed = (
-            updates * trainer.accumulate_grad_batches
-        )  # type: ignore[attr-defined]
+        vars(tracker).update(ready=batches, started=batches, processed=batches, completed=batches)
     loop._batches_that_stepped = updates

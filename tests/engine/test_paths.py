@@ -1,0 +1,131 @@
+"""The fast and the standard path, under a plain Trainer."""
+
+import logging
+
+import pytest
+import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.loggers import Logger
+
+from research.methods import DQN
+from support import TINY, assert_identical, build, plain_trainer
+
+
+class Memory(Logger):
+    name = version = ""
+
+    def __init__(self):
+        self.rows = []
+
+    def log_metrics(self, metrics, step=None):
+        timed = ("train_seconds", "steps_per_second")
+        self.rows.append((step, {name: value for name, value in metrics.items() if name not in timed}))
+
+    def log_hyperparams(self, params):
+        pass
+
+
+class Busy(DQN):
+    """Uses a scheduler, a cycle, its own logs and the batch's index."""
+
+    cycle = 3
+
+    def training_step(self, batch, batch_idx):
+        assert batch_idx == self.global_step
+        assert batch.phase == batch_idx % 3
+        outputs = super().training_step(batch, batch_idx)
+        self.log("always", outputs["loss"])
+        if batch_idx % 7 == 3:
+            self.log("sometimes", float(batch_idx))
+        return outputs | {"loss": outputs["loss"] * (1 + batch.phase)}
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step", "frequency": 2}}
+
+
+def fit(name, fast, overrides=None, ckpt_path=None, **arguments):
+    method, data = build(name, data__fast=fast, **overrides or {})
+    trainer = plain_trainer(logger=Memory(), log_every_n_steps=10, **arguments)
+    trainer.fit(method, data, ckpt_path=ckpt_path, weights_only=True)
+    assert (data.updates.fast is not None) == fast
+    return trainer, method
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_both_paths_give_the_same_weights_and_logs(name):
+    (fast, fast_method), (standard, standard_method) = fit(name, True), fit(name, False)
+    assert fast.global_step == standard.global_step > 20
+    assert_identical(fast_method.state_dict(), standard_method.state_dict())
+    assert str(fast.logger.rows) == str(standard.logger.rows)
+    untrained = build(name)[0].state_dict()
+    assert any(not torch.equal(values, untrained[key]) for key, values in fast_method.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"gradient_clip_val": 0.01},
+        {"gradient_clip_val": 0.001, "gradient_clip_algorithm": "value"},
+        {"max_steps": 12},
+        {"precision": "bf16-mixed", "gradient_clip_val": 0.5},
+    ],
+)
+def test_trainer_settings_and_a_methods_own_habits_behave_alike(arguments):
+    busy = {"model__class_path": f"{__name__}.Busy"}
+    (fast, fast_method), (standard, standard_method) = (
+        fit("dqn", each, busy, callbacks=[LearningRateMonitor("step")], **arguments) for each in (True, False)
+    )
+    assert fast.global_step == standard.global_step == arguments.get("max_steps", 58)
+    assert_identical(fast_method.state_dict(), standard_method.state_dict())
+    assert fast.logger.rows == standard.logger.rows
+    assert any(metrics.get("sometimes") == 3 for _, metrics in fast.logger.rows)
+    unaffected = fit("dqn", True, busy)[1].state_dict()
+    assert any(not torch.equal(values, unaffected[key]) for key, values in fast_method.state_dict().items())
+
+
+@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("fast", [True, False])
+def test_each_path_continues_the_others_checkpoint(name, fast, tmp_path):
+    replay = {"data__replay_dir": str(tmp_path / "replay")}
+    checkpoints = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=7, save_top_k=-1)
+    fit(name, fast, replay, callbacks=[checkpoints], enable_checkpointing=True, max_steps=17)
+    assert {path.name for path in tmp_path.glob("*.ckpt")} == {"step=7.ckpt", "step=14.ckpt"}
+    _, continued = fit(name, not fast, replay, ckpt_path=tmp_path / "step=14.ckpt")
+    assert_identical(continued.state_dict(), fit(name, fast)[1].state_dict())
+    loaded = type(continued).load_from_checkpoint(tmp_path / "step=14.ckpt", weights_only=True)
+    assert list(loaded.state_dict()) == list(continued.state_dict())
+
+
+def test_a_callback_that_watches_every_batch_selects_the_standard_path(caplog):
+    class Watcher(Callback):
+        seen = 0
+
+        def on_after_backward(self, trainer, pl_module):
+            self.seen += 1
+
+    trainer = plain_trainer(callbacks=[watcher := Watcher()])
+    with caplog.at_level(logging.INFO, "research"):
+        trainer.fit(*build("dqn"))
+    assert watcher.seen == trainer.global_step == 58
+    assert "Watcher defines on_after_backward" in caplog.text
+
+
+def test_the_replay_ratio_is_exact_and_curves_are_against_agent_steps():
+    pacing = {"steps": 3300, "data__warmup_fraction": 100 / 3300, "data__updates_per_step": 32 / 1024}
+    trainer, _ = fit("dqn", True, pacing | {"data__round_steps": 7})
+    assert trainer.global_step == 100
+    step, metrics = trainer.logger.rows[-1]
+    assert (step, metrics["replay_ratio"]) == (3300, 8 * 32 / 1024)
+    assert [step // 10 for step, metrics in trainer.logger.rows if "loss" in metrics][-1] == 330
+
+
+def test_actors_that_refresh_rarely_lag_more():
+    def lag(refresh_steps):
+        trainer, _ = fit("r2d2", True, {"data__refresh_steps": refresh_steps, "data__capacity": 60})
+        return [metrics["parameter_lag"] for _, metrics in trainer.logger.rows if "parameter_lag" in metrics][-1]
+
+    assert 0 <= lag(0) < 5
+    assert lag(10_000) == 39  # they still hold the first weights at the fortieth update
