@@ -1,0 +1,55 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from research.studies.intervals import improvement_interval, iqm_interval, profile, t_band, t_interval, welch_interval
+
+SEEDS = [1, 2, 4, 8, 16]
+
+
+def test_t_interval_of_five_seeds():
+    assert t_interval(SEEDS) == pytest.approx((6.2, -1.37, 13.77), abs=0.005)
+    mean, half = t_band(np.array(SEEDS, dtype=float)[:, None])
+    assert (mean[0], half[0]) == pytest.approx((6.2, 7.57), abs=0.005)
+
+
+def test_one_seed_gives_no_interval_and_equal_seeds_a_point():
+    assert math.isnan(t_interval([3]).low)
+    assert math.isnan(welch_interval([3], SEEDS).high)
+    assert t_interval([0.1] * 3) == (0.1, 0.1, 0.1)
+    assert welch_interval([5] * 3, [2] * 4) == (3, 3, 3)
+
+
+@pytest.mark.parametrize("confidence", [0.9, 0.95])
+def test_welch_agrees_with_scipys_test(confidence):
+    other = [3, 3.5, 5]
+    expected = stats.ttest_ind(SEEDS, other, equal_var=False).confidence_interval(confidence)
+    assert welch_interval(SEEDS, other, confidence)[1:] == pytest.approx(tuple(expected))
+
+
+def test_iqm_drops_the_outer_quarters_and_repeats_itself():
+    scores = [np.array([0.0, 1, 2, 3]), np.array([4.0, 5, 60, 700])]
+    assert iqm_interval(scores).estimate == (2 + 3 + 4 + 5) / 4
+    assert iqm_interval(scores).low < 3.5 < iqm_interval(scores).high
+    assert iqm_interval(scores) == iqm_interval(scores)
+
+
+def test_the_bootstrap_draws_seeds_and_never_tasks():
+    tasks = [np.full(3, value) for value in (0.0, 1, 3, 100)]
+    assert iqm_interval(tasks) == (2, 2, 2)
+    assert iqm_interval(tasks, [task - 5 for task in tasks]) == (5, 5, 5)
+
+
+def test_probability_of_improvement_counts_ties_as_half():
+    # On the first task, 2 of 4 pairs are won and one is tied. On the second, all are won.
+    found = improvement_interval([np.array([1.0, 3]), np.array([9.0, 9])], [np.array([1.0, 2]), np.array([0.0, 1, 2])])
+    assert found.estimate == pytest.approx((2.5 / 4 + 1) / 2)
+    assert 0.5 <= found.low < found.estimate < found.high <= 1
+
+
+def test_a_profile_weighs_tasks_equally():
+    share, low, high = profile([np.array([0.0, 1]), np.array([1.0, 1, 1, 3])], np.array([-1, 0.5, 2, 3]))
+    assert share == pytest.approx([1, 0.75, 0.125, 0])
+    assert (low[1], high[1]) == pytest.approx((0.5, 1))
