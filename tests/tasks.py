@@ -111,7 +111,7 @@ class Masked(Counter):
 
 
 class Faulty(Counter):
-    """Goes wrong on its `at`-th step, for as long as the file `trigger` exists."""
+    """Goes wrong from its `at`-th step, for as long as the file `trigger` exists."""
 
     def __init__(self, fault, at, trigger):
         super().__init__(7)
@@ -120,7 +120,7 @@ class Faulty(Counter):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         self.steps += 1
-        if self.steps == self.at and self.trigger.exists():
+        if self.steps >= self.at and self.trigger.exists():
             if self.fault == "raise":
                 raise ZeroDivisionError("the simulator broke")
             if self.fault == "hang":

@@ -186,7 +186,7 @@ def _parse(parser: LightningArgumentParser, raw: Config, trainer_arguments: list
         parsed = parser.parse_object(raw)
         if trainer_arguments:
             parsed = parser.parse_args(trainer_arguments, namespace=parsed)
-        config = parse_yaml(parser.dump(parsed, format="json", skip_unset=False), "The config")
+        config = parse_yaml(parser.dump(parsed, format="yaml", skip_unset=False), "The config")
     except (ArgumentError, TypeError, ValueError) as error:
         raise _explain(error, parser, raw) from error
     config["model"].setdefault("init_args", {})
