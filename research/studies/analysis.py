@@ -99,7 +99,10 @@ class Analysis:
     def _measure(self, task: str, metric: str | None) -> Measure:
         """All variants on a task are scored as its baseline is, unless the user names a metric."""
         runs = [run for name in (self.baseline, *self.results.variants) for run in self.results.of(name, task)]
-        own = Measure(**next((run.config["score"] for run in runs if run.config), {}))
+        stated = [run.config["score"] for run in runs if run.config] or [{}]
+        # A variant that is scored in training may never be evaluated, while every variant trains.
+        in_training = [score for score in stated if score.get("source") == "training"]
+        own = Measure(**(in_training if in_training and stated[0]["source"] == "evaluation" else stated)[0])
         if metric is None:
             return own
         source, colon, name = metric.partition(":")

@@ -95,6 +95,7 @@ def read_claims(path: Path, design: Design) -> list[Claim]:
             measure = Measure(source=cells["scored_on"], **{key: cells[key] for key in MEASURE_COLUMNS if key in cells})
             cells.setdefault("direction", "lower" if measure.is_cost else "higher")
             claim = Claim(measure=measure, **{key: cells[key] for key in columns if key in cells})
+            claim.tier = claim.tier if claim.tier in design.tiers else claim.tier.lower()
             claim.task = _task(claim, design.tier(claim.tier))
             if claims.setdefault((claim.tier, claim.claim), claim) is not claim:
                 raise InputError(f"Tier {claim.tier} has two claims called {claim.claim!r}.")

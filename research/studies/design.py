@@ -8,7 +8,7 @@ from typing import Any
 from research.errors import InputError, check_choice, check_positive
 from research.files import read_yaml
 from research.overrides import find_config, flatten, full_key
-from research.studies.sheets import read_sheet
+from research.studies.sheets import plain_text, read_sheet
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -90,7 +90,7 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
         raise InputError(f"{what} must hold 'key: value' entries, not {value!r}.")
     if any(isinstance(key, bool) for key in value or ()):
         raise InputError(f"YAML reads a name in {what} as true or false. Put quotes round on, off, yes and no.")
-    return {str(key): each for key, each in (value or {}).items()}
+    return {plain_text(str(key)): each for key, each in (value or {}).items()}
 
 
 def _check_keys(raw: Mapping[str, Any], known: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""What a study's workers do. This is the only module of the package that imports torch."""
+"""What a study's workers do. The study's own process never imports this, nor torch."""
 
 import logging
 import signal

@@ -77,6 +77,8 @@ class Manifest:
     def absorb(self, other: "Manifest", origin: Path) -> None:
         """Add the groups and seeds of `other`, which `origin` holds. A variant that has changed is refused."""
         groups = {(group.variant, group.task): group for group in other.groups}
+        if groups.keys() - {(group.variant, group.task) for group in self.groups}:  # the rest are checked to be as ours
+            self.changes = sorted({*self.changes, *other.changes})
         for group in self.groups:
             if old := groups.get((group.variant, group.task)):
                 if changes := differences(old.config, group.config):
@@ -90,7 +92,6 @@ class Manifest:
             groups[group.variant, group.task] = group
         self.groups = list(groups.values())
         self.reruns = sorted({*self.reruns, *other.reruns})
-        self.changes = sorted({*self.changes, *other.changes})
 
 
 def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
@@ -133,6 +134,14 @@ def merge_into(out: Path, manifest: Manifest) -> None:
         if (old.tier, old.smoke) != (manifest.tier, manifest.smoke):
             held = f"{'a smoke test of ' * old.smoke}tier {old.tier} of {old.name}"
             raise InputError(f"{out} holds {held}. Choose another --out.")
+        # A variant whose runs were deleted, or never began, is free to change.
+        ours = {(group.variant, group.task): group.config for group in manifest.groups}
+        old.groups = [
+            group
+            for group in old.groups
+            if not differences(group.config, ours.get((group.variant, group.task), group.config))
+            or any(group.run_folder(out, 0).parent.glob("seed-*"))
+        ]
         manifest.absorb(old, out)
 
 

@@ -20,6 +20,7 @@ p, figcaption { color: #4d5660 } figure { margin: 1.5rem 0 } img { max-width: 10
 th, td { text-align: left; vertical-align: top; padding: 0.3rem 1.1rem 0.3rem 0; border-bottom: 1px solid #dde1e6;
          overflow-wrap: break-word; max-width: 26rem }
 th { border-bottom-color: #1b1f24 }
+.short { white-space: nowrap }
 .green, .red, .yellow { font-weight: 600; white-space: nowrap }
 .green { color: #116329 } .red { color: #b3261e } .yellow { color: #8a5a00 }
 """
@@ -67,7 +68,7 @@ def _verdict_table(analysis: Analysis) -> Table:
             str(each.interval),
             each.needs + (f" (published {each.claim.value:g})" if each.claim.kind == "published" else ""),
             each.row()["seeds"],
-            " ".join(filter(None, [each.row()["note"], each.claim.source, each.claim.protocol])),
+            " · ".join(filter(None, [each.row()["note"], each.claim.source, each.claim.protocol])),
         ]
         for each in analysis.verdicts
     ]
@@ -129,7 +130,7 @@ def page(analysis: Analysis, figures: dict[Path, str]) -> str:
         f"<h1>{escape(manifest.title)}</h1><p>{escape(lead)}</p>",
         _section("Verdicts", _verdict_table(analysis), "Intervals are 95%, and 90% for an equivalence."),
         _section("Scores", comparison_table(analysis, True), f"{scoring_note(analysis)} {intervals}", *analysis.notes),
-        _section("Over all tasks", aggregate_table(analysis), f"Each task's scores are normalised by {scale}."),
+        _section("Over all tasks", aggregate_table(analysis), f"Each task is normalised by {scale}."),
         "<h2>Figures</h2>" * bool(figures),
         *(_figure(path, caption) for path, caption in figures.items()),
         _section("Settings that differ", _settings_table(analysis)),

@@ -18,8 +18,6 @@ import psutil
 from research.errors import Diverged, InputError, Interrupted, RunError
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-# The last two are otherwise imported by each run, when it builds its optimiser and its logger.
-PRELOADED = ["research.studies.jobs", "torch._dynamo", "torch.utils.tensorboard"]
 
 Tell = Callable[[float], None]
 """Reports the share of the work that is done."""
@@ -42,7 +40,7 @@ def _context() -> Any:
     if method == "forkserver":
         from multiprocessing import forkserver
 
-        multiprocessing.set_forkserver_preload(PRELOADED)
+        multiprocessing.set_forkserver_preload(["research.studies.preload"])
         with handling_stop_signals(signal.SIG_IGN):  # inherited, so a signal to the whole group spares the server
             forkserver.ensure_running()
         atexit.unregister(_end_fork_server)

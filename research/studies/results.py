@@ -1,7 +1,9 @@
 """Gathering runs: from studies, from plain run folders, and from another library's curves."""
 
+import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +19,8 @@ from research.studies.claims import Claim
 from research.studies.manifest import Manifest, learning_settings, read_manifest
 from research.studies.runs import Measure, Run
 from research.studies.sheets import read_sheet
+
+log = logging.getLogger(__name__)
 
 EXTENDED = " (extended)"
 PROGRESS = ("missing", "failed", "interrupted", "diverged", "finished")
@@ -177,10 +181,16 @@ def _imported_runs(path: Path, ours: list[Run]) -> list[Run]:
                 raise InputError("env_steps must be a number from 0, and value a number.")
             if (cells["variant"], cells["task"]) in taken:
                 raise InputError(f"There is already a variant {cells['variant']!r} on {cells['task']!r}. Rename it.")
-        run = points.setdefault((cells["variant"], cells["task"], cells["seed"]), defaultdict(list))
+        run = points.setdefault((cells["variant"], cells["task"], cells["seed"].removesuffix(".0")), defaultdict(list))
         run[cells.get("metric", "")].append((cells["env_steps"], cells["value"], cells.get("train_seconds", np.nan)))
     if not points:
         raise InputError(f"{path} has no rows.")
+    for place in (0, 1):
+        spellings: dict[str, str] = {}
+        for name in dict.fromkeys(key[place] for key in [*taken, *points]):
+            first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if first != name:
+                log.warning(f"{path}: {name!r} and {first!r} look alike, but are kept apart.")
     runs = []
     for (variant, task, seed), metrics in points.items():
         tables = {name: np.array(sorted(rows, key=lambda point: point[0])).T for name, rows in metrics.items()}

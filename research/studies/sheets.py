@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ BY_DECIMAL_MARK = {
     ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?"),
 }
+INVISIBLE = str.maketrans({"\ufeff": "", "\u200b": "", "\u00a0": " ", "\u202f": " "})
 NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
@@ -70,11 +72,16 @@ def _records(path: Path, text: str, delimiter: str, strict: bool = True) -> Iter
         for cells in reader:
             if strict and reader.line_num > line and any(cell.count(delimiter) >= 3 and "\n" in cell for cell in cells):
                 raise csv.Error("a quote is never closed, so the next rows would be lost")
-            yield line, [cell.replace("\ufeff", "").replace("\u200b", "").strip() for cell in cells]
+            yield line, [plain_text(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, line {line}: {error}.") from error
+
+
+def plain_text(text: str) -> str:
+    """Names that look the same are the same: no invisible characters, and accents written one way."""
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).translate(INVISIBLE).strip()
 
 
 def _column_names(cells: list[str]) -> list[str]:
@@ -109,7 +116,7 @@ def _unguard(cell: str) -> str:
 
 def _digits(cell: str) -> str:
     """Without the spaces and apostrophes that group thousands."""
-    return re.sub(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))", "", cell.replace("−", "-").removeprefix("'")).rstrip("% \u00a0")
+    return re.sub(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))", "", cell.replace("−", "-").removeprefix("'")).rstrip("% ")
 
 
 def _marks(digits: str) -> list[str]:

@@ -52,8 +52,8 @@ class Table:
 
     def html(self) -> str:
         def cell(text: str) -> str:
-            colour = f' class="{VERDICT_COLOURS[text]}"' if text in VERDICT_COLOURS else ""
-            return f"<td{colour}>{html.escape(text)}</td>"
+            style = VERDICT_COLOURS.get(text, "short" if len(text) <= 28 else "long")
+            return f'<td class="{style}">{html.escape(text)}</td>'
 
         head = "".join(f"<th>{html.escape(name)}</th>" for name in self.header)
         body = "\n".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in self.rows)

@@ -1,10 +1,12 @@
 """`reproduce`, `ablate` and `tune`, on real runs of a few hundred steps."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import pytest
 
 from research.files import read_yaml
@@ -136,6 +138,9 @@ def test_a_shortened_study_never_passes_for_the_whole(paper, capsys):
     assert list(Path("short").rglob("replay"))
     assert research("reproduce", paper, "--out", "short") == 2
     assert "data.steps: 50 -> 100" in capsys.readouterr().err
+    shutil.rmtree("short/runs/a")
+    assert research("reproduce", paper, "--seeds", 1, "--out", "short") == 0
+    assert {row["verdict"] for row in rows(Path("short/verdicts.csv"))} == {"inconclusive"}
 
 
 def test_a_benchmark_takes_over_its_tier(paper):
@@ -165,6 +170,17 @@ def test_ablate_checks_first_and_adds_only_missing_runs(capsys):
             json.loads((out / row["run"] / "summary.json").read_text())["score"]
         )
     assert len(checkpoints(out)) == 4
+
+
+def test_a_run_that_another_command_holds_is_left_to_it(capsys):
+    held = Group("dqn/cartpole", "CartPole-v1", {}, []).run_folder(Path("out"), 1)
+    command = ["ablate", "dqn/cartpole", *TINY, "--seeds", 2, "--out", "out"]
+    assert research(*command, "--index", 0) == 0
+    held.mkdir()
+    with filelock.FileLock(held / ".lock"):
+        assert research(*command) == 1
+    assert "in use by another running command" in capsys.readouterr().err
+    assert [row["status"] for row in rows(Path("out/scores.csv"))] == ["finished", "missing"]
 
 
 def test_a_failed_run_does_not_stop_the_others(capsys):

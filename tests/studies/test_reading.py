@@ -33,6 +33,7 @@ def claims(content):
     "content",
     [
         f"{HEADER}\n{ROW}",
+        f"{HEADER}\n{ROW}".replace("ü", "u\u0308").replace(", 2015", ",\u00a02015").replace("cpu", "CPU"),
         f"\ufeff{HEADER}\r\n{ROW}\r\n",
         f"{HEADER}\n{ROW}\n".encode("cp1252"),
         f"{HEADER}\n{SEMICOLONS}\n".replace(",", ";", 11).replace(";", "\t").encode("utf-16"),

@@ -67,7 +67,7 @@ def test_a_browser_shows_the_report(odd_report, tmp_path):
     command += ["--window-size=1280,900", "--dump-dom", (tmp_path / "probed.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     assert 'data-found="4,4,true,Demo"' in shown
-    assert "<td>=&lt;img src=x" in shown
+    assert ">=&lt;img src=x" in shown
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -78,7 +78,7 @@ class TestTables:
         first, second = rows(out / "table.csv")
         assert (first["baseline"], float(first["difference"]), second["difference"]) == ("k=2", -10, "")
         assert float(first["difference_low"]) == pytest.approx(-12.267, abs=1e-3)
-        assert "<td>k=1</td><td>k=1</td>" in (out / "report.html").read_text(encoding="utf-8")  # the setting `name`
+        assert "<th>model.name</th>" in (out / "report.html").read_text(encoding="utf-8")
         for metric, mean in (("length", 7), ("loss", 1), ("updates", 50), ("training:length", 7)):
             assert research("report", out, "--metric", metric) == 0
             assert float(rows(out / "table.csv")[0]["mean"]) == mean
