@@ -28,6 +28,21 @@ TINY = {
         {"steps": 800, "data.num_envs": 4, "data.capacity": 400, "model.batch_size": 8, "model.burn_in_steps": 2}
         | {"model.target_period_updates": 7, "data.refresh_steps": 12, "run.eval_episodes": 2},
     ),
+    "ppo": (
+        "ppo/cartpole",
+        {"steps": 600, "data.num_envs": 2, "data.round_steps": 24, "model.batch_size": 16, "model.epochs": 2}
+        | {"model.hidden": [16], "model.anneal_clip": True},
+    ),
+    "ppo_continuous": (
+        "ppo/mujoco",
+        {"env": "Pendulum-v1", "steps": 600, "data.round_steps": 48, "model.batch_size": 16, "model.epochs": 2}
+        | {"model.hidden": [16], "model.objective": "adaptive_kl", "model.vtrace": True, "data.env.frame_stack": 2},
+    ),
+    "ppo_recurrent": (
+        "ppo/memory",
+        {"steps": 800, "data.num_envs": 4, "data.round_steps": 16, "model.batch_size": 32, "model.epochs": 2}
+        | {"model.sequence_steps": 8, "model.core_size": 8, "model.shared_torso": False, "run.eval_episodes": 2},
+    ),
 }
 """Every method, sized to train in a second. Being listed here joins the tests of paths, resume and ranks."""
 
