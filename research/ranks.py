@@ -12,6 +12,10 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
+def index() -> int:
+    return distributed.get_rank() if count() > 1 else 0
+
+
 def gather(value: T) -> list[T]:
     """Every rank's `value`, in rank order."""
     values = [value] * count()

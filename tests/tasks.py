@@ -1,5 +1,6 @@
 """Small environments, wrappers and torsos, written as a user would write them."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -164,3 +165,22 @@ class PretrainedTorso(torch.nn.Module):
 
     def forward(self, inputs):
         return self.rest(self.frozen(inputs)).relu()
+
+
+class Uneven(Counter):
+    """Local rank 1, or the environment that claims the file `slow`, is slow and has longer episodes."""
+
+    def __init__(self, slow=None, seconds=0.004):
+        super().__init__(3)
+        self.slow, self.seconds, self.is_slow = slow, seconds, None
+
+    def step(self, action):
+        if self.is_slow is None:
+            self.is_slow = os.environ.get("LOCAL_RANK") == "1"
+            if self.slow:
+                with contextlib.suppress(FileExistsError):
+                    Path(self.slow).touch(exist_ok=False)
+                    self.is_slow = True
+            self.length = 11 if self.is_slow else 3
+        time.sleep(self.seconds * self.is_slow)
+        return super().step(action)

@@ -8,7 +8,9 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from research import sharding
 from research.errors import InputError
+from research.noise import Noise
 from research.ops.gradients import clip_global_norm
 from research.policy import Policy
 from research.replay import Batch, Sampler
@@ -52,7 +54,7 @@ class Method(LightningModule):
                 "them with a wrapper, such as gymnasium.wrappers.DiscretizeAction."
             )
         self.register_buffer("progress", torch.zeros(()), persistent=False)
-        self.hooks = EngineHooks()
+        self.noise, self.hooks = Noise(), EngineHooks()
 
     def policy(self, explore: bool) -> Policy:
         """A policy that shares this method's networks. It collects with `explore`, and is evaluated without."""
@@ -93,6 +95,10 @@ class Method(LightningModule):
         kwargs["batch_size"] = kwargs.get("batch_size") or 1  # Lightning cannot size a `Batch`; all are equal anyway
         if self.hooks.intercept_log is None or not self.hooks.intercept_log(name, value, args, kwargs):
             super().log(name, value, *args, **kwargs)
+
+    def configure_model(self) -> None:
+        if self.device_mesh is not None:  # set by the `fsdp` strategy
+            sharding.shard(self, self.device_mesh)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

@@ -28,8 +28,9 @@ class ActorSetup:
 class Actor:
     """Answers pickled commands. Arrays travel as NumPy's, which pickle many times faster than tensors."""
 
-    def __init__(self, setup: ActorSetup) -> None:
-        self.setup = setup
+    def __init__(self, setup: ActorSetup, stop_round: Any) -> None:
+        """The learner sets `stop_round.value` to the number of a round that should end early."""
+        self.setup, self.stop_round = setup, stop_round
         self.collector: Collector | None = None
 
     def answer(self, message: bytes) -> bytes:
@@ -48,18 +49,20 @@ class Actor:
             make_importable(folder)
         generators.seed(hash_seed(*setup.placement.seed, setup.placement.first_stream, 0))
         self.collector = Collector(setup.env, setup.count)
-        self.collector.start(cloudpickle.loads(setup.policy), setup.placement)
+        self.collector.start(cloudpickle.loads(setup.policy).to(setup.placement.device), setup.placement)
         return self.collector
 
     def ping(self, collector: Collector) -> None:
         """Answered once the actor is ready."""
 
-    def collect(self, collector: Collector, request: Request, weights: dict[str, np.ndarray] | None) -> list[Any]:
+    def collect(
+        self, collector: Collector, request: Request, weights: dict[str, np.ndarray] | None, round_number: int
+    ) -> list[Any]:
         if weights is not None:
             collector.refresh({name: torch.from_numpy(values) for name, values in weights.items()})
-        chunks = collector.collect(request)
+        chunks = collector.step(request, lambda: self.stop_round.value == round_number)
         return [
-            (replace(chunk, columns={}), {name: each.numpy() for name, each in chunk.columns.items()})
+            (replace(chunk, columns={}), {name: each.cpu().numpy() for name, each in chunk.columns.items()})
             for chunk in chunks
         ]
 

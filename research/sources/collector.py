@@ -18,6 +18,7 @@ from research.rows import Chunk, Columns, blank_row
 from research.sources.acting import Acting, example_row
 from research.sources.base import HEARTBEAT, Placement, Request, Source
 from research.sources.episodes import EpisodeTally
+from research.sources.preemption import FinishLine, min_rows
 
 LOG_ONLY = ("raw_reward", "is_last")
 
@@ -28,10 +29,18 @@ class Collector(Source):
     Args:
         overlap: Choose each round's first action before the learner's updates, so that a simulator with threads of its
             own steps during them.
+        preempt_share: End the round early once this share of the ranks have finished theirs.
     """
 
-    def __init__(self, env: EnvConfig, count: int, overlap: bool = False, evaluation: bool = False) -> None:
-        self.env, self.overlap = env, overlap
+    def __init__(
+        self,
+        env: EnvConfig,
+        count: int,
+        overlap: bool = False,
+        preempt_share: float | None = None,
+        evaluation: bool = False,
+    ) -> None:
+        self.env, self.overlap, self.preempt_share = env, overlap, preempt_share
         self.envs = make_envs(env, count, evaluation)
         self.spec, self.streams = self.envs.codec.spec, self.envs.count
         row = {name: values.numpy() for name, values in blank_row(self.spec, self.streams, stacked=False).items()}
@@ -45,6 +54,7 @@ class Collector(Source):
 
     def start(self, policy: Policy, placement: Placement) -> None:
         self.placement = placement
+        self.finish_line = FinishLine(self.preempt_share, 1) if self.preempt_share else None
         self.acting = Acting(policy, self.spec, self.streams, placement)
         self.acting.rehearse()
         self.acting.trace()
@@ -54,8 +64,15 @@ class Collector(Source):
     def refresh(self, weights: Columns) -> None:
         self.acting.policy.load_state_dict(weights)
 
-    def collect(self, request: Request, should_stop: Callable[[int], bool] | None = None) -> list[Chunk]:
-        """`should_stop` is given the number of rows so far, and may end the round early."""
+    def collect(self, request: Request) -> list[Chunk]:
+        if self.finish_line is None:
+            return self.step(request)
+        self.finish_line.begin_round()
+        chunks = self.step(request, self.finish_line.is_closed)
+        self.finish_line.arrive()
+        return chunks
+
+    def step(self, request: Request, is_preempted: Callable[[], bool] | None = None) -> list[Chunk]:
         was_reset, rows = self.needs_reset, request.rows + self.needs_reset
         arrays = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in self._formats.items()}
         arrays["version"].fill(request.version)
@@ -79,7 +96,7 @@ class Collector(Source):
                     inputs = dict(zip(acting.inputs, views, strict=True))
                     flags = None if present is None else inputs["is_first"]
                     recorded.append(acting.observe(inputs, True in arrays["is_first"][row].tolist(), flags))
-                    if should_stop and should_stop(row + 1):
+                    if is_preempted and row + 1 - was_reset >= min_rows(request.rows) and is_preempted():
                         break
                 if self.overlap:
                     self._send()

@@ -20,17 +20,18 @@ class ActorDied(Exception):
 class Link(Protocol):
     """The learner's end of an actor. One command is outstanding at a time."""
 
-    def __init__(self, setup: ActorSetup) -> None: ...
-
     def send(self, message: bytes) -> None: ...
 
     def receive(self) -> bytes: ...
 
+    def interrupt(self, round_number: int) -> None:
+        """Ask the actor to end that round early."""
+
     def kill(self) -> None: ...
 
     @classmethod
-    def wait(cls, links: Sequence[Self]) -> list[Self]:
-        """Block until some of `links` have an answer or are dead, and return those."""
+    def wait(cls, links: Sequence[Self], seconds: float) -> list[Self]:
+        """Wait until some of `links` have an answer or are dead, and return those."""
 
 
 def context() -> Any:
@@ -53,13 +54,13 @@ def exit_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _serve(pipe: connection.Connection, setup: ActorSetup) -> None:
+def _serve(pipe: connection.Connection, setup: ActorSetup, stop_round: Any) -> None:
     # Terminals and schedulers signal a whole group. The learner needs its actors to save, and ends them itself.
     for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     exit_with_parent()
-    actor = Actor(setup)
+    actor = Actor(setup, stop_round)
     try:
         while True:
             pipe.send_bytes(actor.answer(pipe.recv_bytes()))
@@ -71,7 +72,8 @@ def _serve(pipe: connection.Connection, setup: ActorSetup) -> None:
 class ProcessLink:
     def __init__(self, setup: ActorSetup) -> None:
         self.pipe, far_end = multiprocessing.Pipe()
-        self.process = context().Process(target=_serve, args=(far_end, setup))
+        self.stop_round = context().RawValue("q", 0)
+        self.process = context().Process(target=_serve, args=(far_end, setup, self.stop_round))
         self.process.start()
         far_end.close()
 
@@ -86,6 +88,9 @@ class ProcessLink:
             self.process.join(1)
             raise ActorDied(f"exit code {self.process.exitcode}") from error
 
+    def interrupt(self, round_number: int) -> None:
+        self.stop_round.value = round_number
+
     def kill(self) -> None:
         self.pipe.close()
         self.process.join(0.2)  # time to close its simulators
@@ -93,6 +98,6 @@ class ProcessLink:
         self.process.join()
 
     @classmethod
-    def wait(cls, links: Sequence[Self]) -> list[Self]:
-        ready = connection.wait([link.pipe for link in links])
+    def wait(cls, links: Sequence[Self], seconds: float) -> list[Self]:
+        ready = connection.wait([link.pipe for link in links], seconds)
         return [link for link in links if link.pipe in ready]

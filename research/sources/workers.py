@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+from research import ranks
 from research.envs import EnvConfig
 from research.errors import InputError, RunError
 from research.policy import Policy
@@ -21,20 +22,26 @@ from research.sources.acting import example_row
 from research.sources.actor import ActorSetup
 from research.sources.base import HEARTBEAT, Placement, Request, Source
 from research.sources.collector import Collector
+from research.sources.preemption import FinishLine
 from research.sources.processes import ActorDied, Link, ProcessLink
+from research.sources.ray_actors import RayCluster, check_reachable
 
 log = logging.getLogger(__name__)
 
 MAX_DEATHS_IN_A_ROW = 3
+POLL_SECONDS = 0.002
 
 
 class Workers(Source):
-    """Each worker steps its share of the environments on a CPU, with its own copy of the policy.
+    """Each worker steps its share of the environments with its own copy of the policy.
 
     Args:
         asynchronous: Workers collect their next round while the learner trains, and a round takes whichever are ready.
             Each has one round in hand at most, which bounds the queue.
         max_lag_rounds: How many rounds the learner may run ahead of its slowest asynchronous worker.
+        preempt_share: End a synchronous round early once this share of all ranks' workers have finished it.
+        place: `processes`, `ray`, or a Ray cluster's address.
+        share_device: Act on the learner's device, and not on a CPU.
     """
 
     in_process = False
@@ -46,11 +53,19 @@ class Workers(Source):
         workers: int,
         asynchronous: bool = False,
         max_lag_rounds: int = 4,
-        link: type[Link] = ProcessLink,
+        preempt_share: float | None = None,
+        place: str = "processes",
+        share_device: bool = False,
     ) -> None:
         if count % workers:
             raise InputError(f"data.num_envs ({count}) must be a multiple of data.workers ({workers}).")
-        self.env, self.workers, self.link = env, workers, link
+        if place != "processes":
+            if share_device:
+                raise InputError("data.actors_share_device needs data.actors to be 'processes'.")
+            check_reachable(place)
+        self.share_device = share_device
+        self.env, self.workers, self.preempt_share, self.place = env, workers, preempt_share, place
+        self.cluster: RayCluster | None = None
         self.asynchronous, self.max_lag_rounds = asynchronous, max_lag_rounds
         self.rounds_ahead = 2 if asynchronous else 1
         probe = Collector(env, count // workers)
@@ -66,7 +81,11 @@ class Workers(Source):
         self.weights: dict[str, np.ndarray] | None = None
         self.stale: set[int] = set()  # workers that lack `weights`
         self.asked: dict[int, int] = {}  # the round in which each busy worker was asked
-        self.round, self.deaths, self.deaths_in_a_row = 0, 0, Counter[int]()
+        self.round = self.preempted_round = self.deaths = 0
+        self.deaths_in_a_row = Counter[int]()
+        self.finish_line = FinishLine(self.preempt_share, self.workers) if self.preempt_share else None
+        if self.place != "processes":
+            self.cluster = RayCluster(self.place, self.workers, self.workers * ranks.count())
         for worker in range(self.workers):
             self.links.append(self._launch(worker))
         self._call_all("ping", [()] * self.workers)
@@ -76,10 +95,11 @@ class Workers(Source):
             self.placement,
             seed=(*self.placement.seed, self.deaths) if self.deaths else self.placement.seed,
             first_stream=self.placement.first_stream + worker * self.each,
-            device=torch.device("cpu"),
+            device=self.placement.device if self.share_device else torch.device("cpu"),
         )
         folders = [os.path.abspath(folder) for folder in sys.path]
-        return self.link(ActorSetup(self.env, self.each, placement, self.policy, folders))
+        setup = ActorSetup(self.env, self.each, placement, self.policy, folders)
+        return self.cluster.link(setup) if self.cluster else ProcessLink(setup)
 
     def refresh(self, weights: Columns) -> None:
         self.weights = {name: values.cpu().numpy().copy() for name, values in weights.items()}
@@ -87,6 +107,8 @@ class Workers(Source):
 
     def collect(self, request: Request) -> list[Chunk]:
         self.round += 1
+        if self.finish_line:
+            self.finish_line.begin_round()
         for worker in range(self.workers):
             if worker not in self.asked:
                 self._ask(worker, request)
@@ -94,19 +116,32 @@ class Workers(Source):
         given = Counter[int]()
         try:
             while busy := self._awaited(given):
-                HEARTBEAT.waiting_since = time.monotonic()
-                ready = self.link.wait([self.links[worker] for worker in busy])
-                worker = min((each for each in busy if self.links[each] in ready), key=self.asked.__getitem__)
+                worker = self._next_ready(busy)
                 chunks = self._take(worker)
                 if chunks:
                     answers.append((worker, chunks))
                     given[worker] += 1
+                    if self.finish_line:
+                        self.finish_line.arrive()
                 if self.asynchronous or not chunks:
                     self._ask(worker, request)
         finally:
             HEARTBEAT.waiting_since = None
         answers.sort(key=lambda answer: answer[0])  # so that synchronous rounds repeat exactly
         return [chunk for _, chunks in answers for chunk in chunks]
+
+    def _next_ready(self, busy: list[int]) -> int:
+        """Of those with an answer, the one that was asked first."""
+        HEARTBEAT.waiting_since, links = time.monotonic(), [self.links[worker] for worker in busy]
+        while True:
+            open_line = self.finish_line if self.preempted_round < self.round else None
+            if open_line and open_line.is_closed():
+                self.preempted_round = self.round
+                for link in links:
+                    link.interrupt(self.round)
+            # Other ranks' workers finish unannounced, so their count is polled.
+            if ready := links[0].wait(links, POLL_SECONDS if open_line and open_line.shared else 1.0):
+                return min((worker for worker in busy if self.links[worker] in ready), key=self.asked.__getitem__)
 
     def _awaited(self, given: Counter[int]) -> list[int]:
         """The workers whose answer this round can still use."""
@@ -116,7 +151,8 @@ class Workers(Source):
         return [worker for worker in self.asked if given[worker] < self.rounds_ahead]
 
     def _ask(self, worker: int, request: Request) -> None:
-        self.links[worker].send(pickle.dumps(("collect", (request, self.weights if worker in self.stale else None))))
+        weights = self.weights if worker in self.stale else None
+        self.links[worker].send(pickle.dumps(("collect", (request, weights, self.round))))
         self.stale.discard(worker)
         self.asked[worker] = self.round
 
@@ -174,6 +210,9 @@ class Workers(Source):
     def close(self) -> None:
         while self.links:
             self.links.pop().kill()
+        cluster, self.cluster = self.cluster, None
+        if cluster:
+            cluster.close()
 
 
 def _unpack(message: bytes) -> Any:

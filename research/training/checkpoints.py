@@ -8,6 +8,7 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from research import sharding
 from research.errors import Diverged, InputError, RunError
 from research.files import atomic_write
 from research.replay.archive import Archive
@@ -31,7 +32,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def save(trainer: Trainer, data: ReplayDataModule, folder: RunFolder, with_replay: bool) -> None:
     """Write replay, then the checkpoint that names it, and only then drop what no checkpoint needs. All ranks call."""
     for name, values in trainer.lightning_module.named_parameters():
-        if not values.isfinite().all():
+        if not sharding.whole(values.detach()).isfinite().all():
             raise Diverged(f"The weights {name} are NaN or infinite at update {data.rounds.counters.updates:,}.")
     staged = folder.checkpoints / "next.ckpt"
     try:

@@ -35,7 +35,7 @@ TRAINER_DEFAULTS = {
 }
 # What a run may change when it continues, since none of it bears on what is learned.
 FREE_KEYS = re.compile(
-    r"python_path|data\.(replay_dir|storage|fast|steps|schedule_steps)"
+    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
     r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
     r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
 )
@@ -190,6 +190,8 @@ def _parse(parser: LightningArgumentParser, raw: Config, trainer_arguments: list
     except (ArgumentError, TypeError, ValueError) as error:
         raise _explain(error, parser, raw) from error
     config["model"].setdefault("init_args", {})
+    if str(config["trainer"]["devices"]).isdigit():  # typed as a flag, it arrives as text
+        config["trainer"]["devices"] = int(config["trainer"]["devices"])
     return config
 
 

@@ -36,6 +36,9 @@ class ReplayDataModule(LightningDataModule):
         updates_per_step: Optimiser steps for each agent step, exactly, once the warm-up is over.
         warmup_fraction: The share of the budget collected before the first update.
         workers: Actors on each rank, which share its environments. With 0, the learner's own process acts.
+        actors: Where workers run: `processes` on this machine, `ray` for a local Ray, or a Ray cluster's HOST:PORT.
+        actors_share_device: Workers act on the learner's GPU, and not on their CPUs.
+        preempt_share: Once this share of all actors have finished a synchronous round, the stragglers stop.
         asynchronous: Keep stepping while the learner trains. Without workers, that takes a simulator with threads.
         max_lag_rounds: How many rounds the learner may run ahead of its slowest asynchronous worker.
         refresh_steps: Steps of one environment between refreshes of the actors' weights. With 0, every round.
@@ -57,6 +60,9 @@ class ReplayDataModule(LightningDataModule):
         updates_per_step: float = 0.1,
         warmup_fraction: float = 0.02,
         workers: int = 0,
+        actors: str = "processes",
+        actors_share_device: bool = False,
+        preempt_share: float | None = None,
         asynchronous: bool = False,
         max_lag_rounds: int = 4,
         refresh_steps: int = 0,
@@ -71,13 +77,17 @@ class ReplayDataModule(LightningDataModule):
         check_range(1, 1e6, num_envs=num_envs, round_steps=round_steps, max_lag_rounds=max_lag_rounds)
         check_range(0, workers=workers, refresh_steps=refresh_steps, seed=seed)
         check_range(0, 1, warmup_fraction=warmup_fraction)
+        check_range(0.01, 1, preempt_share=preempt_share)
         check_positive(updates_per_step=updates_per_step)
+        if preempt_share and asynchronous:
+            raise InputError("data.preempt_share is for synchronous rounds: asynchronous ones wait for no straggler.")
         check_choice("storage", storage, ("auto", "gpu", "host", "disk"))
         if (env is None) == (source is None):
             raise InputError("Name either data.env (as with --env CartPole-v1) or data.source.")
         self.env = EnvConfig(env) if isinstance(env, str) else env
         self._recipe, self._source = source, None
-        self.num_envs, self.workers = num_envs, workers
+        self.num_envs, self.workers = num_envs, workers or int(actors != "processes")
+        self.actors, self.actors_share_device, self.preempt_share = actors, actors_share_device, preempt_share
         self.asynchronous, self.max_lag_rounds = asynchronous, max_lag_rounds
         self.capacity, self.storage, self.fast = int(capacity), storage, fast
         self.replay_dir = Path(replay_dir) if replay_dir else None
@@ -99,9 +109,12 @@ class ReplayDataModule(LightningDataModule):
                 assert self._recipe is not None
                 self._source = imports.build(self._recipe, seed=self.seed)
             elif self.workers:
-                self._source = Workers(self.env, self.num_envs, self.workers, self.asynchronous, self.max_lag_rounds)
+                timing = (self.asynchronous, self.max_lag_rounds, self.preempt_share)
+                self._source = Workers(
+                    self.env, self.num_envs, self.workers, *timing, self.actors, self.actors_share_device
+                )
             else:
-                self._source = Collector(self.env, self.num_envs, overlap=self.asynchronous)
+                self._source = Collector(self.env, self.num_envs, self.asynchronous, self.preempt_share)
         assert self._source is not None
         return self._source
 

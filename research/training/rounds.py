@@ -10,7 +10,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy
 
-from research import generators, ranks
+from research import generators, ranks, sharding
 from research.errors import InputError
 from research.methods import Method
 from research.records import FORMAT
@@ -168,7 +168,8 @@ class Rounds:
             paced = (counters.env_steps - counters.learning_from) * ratio.numerator // ratio.denominator
             counters.due, counters.paced_updates = self.sampler.updates_for(rows, paced - counters.paced_updates), paced
         if counters.due:
-            self.sampler.begin_round()
+            with sharding.gathered(self.method):
+                self.sampler.begin_round()
 
     def _refresh_actors(self) -> None:
         counters = self.counters

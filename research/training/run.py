@@ -25,7 +25,7 @@ from research.methods import Method
 from research.nets import Encoder
 from research.overrides import flatten
 from research.records import Score
-from research.training import checkpoints, loggers, saved
+from research.training import checkpoints, launch, loggers, saved
 from research.training.config import (
     FREE_KEYS,
     Config,
@@ -90,7 +90,11 @@ def fit(config: Config, out: Path | str, progress: Progress | None = None) -> di
             _continue_from(folder, config)  # another command may have come first
             if _is_finished(folder, config):
                 return folder.summary
+        cleanup.push(lambda error, *_: loggers.finish(trainer.loggers, failed=error is not None))
         checkpoint = _open(folder, config, data, trainer)
+        cluster = getattr(trainer.strategy, "cluster_environment", None)
+        if cluster is not None and not cluster.creates_processes_externally:
+            cleanup.enter_context(launch.local_ranks(trainer.num_devices, fit, config, out))
         if trainer.strategy.root_device.type == "cuda":
             _tune_for_gpu(method, settings.compile)
         return _train(trainer, method, data, recorder, checkpoint)
@@ -188,6 +192,7 @@ def _open(folder: RunFolder, config: Config, data: ReplayDataModule, trainer: Tr
         values = {"id": identity, "seed": config["seed"], "steps": steps, "extended": extended, "error": None}
         folder.update_summary(status="interrupted", score=None, **values, **origin)
         write_text(folder.config_file, dump_yaml(config))
+        loggers.begin(trainer.loggers, config["trainer"]["logger"], folder, resumed_at)
         if found:
             log.info(f"Continuing {folder.path} from step {resumed_at:,}.")
             if (
@@ -212,16 +217,17 @@ def _train(
         trainer.fit(method, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except BaseException as error:
         recorder.close()
+        cause = _explain(error, trainer)
         interrupted = isinstance(error, Interrupted | KeyboardInterrupt | SystemExit)
         status = "interrupted" if interrupted else "diverged" if isinstance(error, Diverged) else "failed"
         if trainer.is_global_zero:
             with contextlib.suppress(OSError):  # a full disk has no room for the news
-                known = isinstance(error, InputError | RunError)
-                recorder.summarise(status, error=str(error) if known else f"{type(error).__name__}: {error}")
+                known = isinstance(cause, InputError | RunError)
+                recorder.summarise(status, error=str(cause) if known else f"{type(error).__name__}: {error}")
                 if status == "failed":
                     write_text(recorder.folder.path / "error.txt", traceback.format_exc())
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise RunError(f"Cannot write the run: {error.strerror}. The last checkpoint is intact.") from error
+        if cause is not error:
+            raise cause from error
         raise
     recorder.close()
     if not trainer.is_global_zero:
@@ -232,3 +238,12 @@ def _train(
         recorder.summarise("interrupted")
         raise Interrupted(f"Stopped by trainer.max_time at step {data.rounds.used:,}, and saved.")
     return recorder.summarise("finished", stopped_early=not data.rounds.finished)
+
+
+def _explain(error: BaseException, trainer: Trainer) -> BaseException:
+    """A few words in place of a traceback, where the cause lies outside the code."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return RunError(f"Cannot write the run: {error.strerror}. The last checkpoint is intact.")
+    if trainer.world_size > 1 and launch.lost_a_rank(error):
+        return RunError("Another rank has died or stopped. The last checkpoint is intact; the same command continues.")
+    return error

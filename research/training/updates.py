@@ -9,7 +9,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from research import ranks
+from research import ranks, sharding
 from research.errors import Diverged
 from research.methods import Method
 from research.replay import Batch
@@ -62,6 +62,10 @@ class Updates(RoundCallback):
             period = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
             self.method.hooks.is_logged_update = bool(period) and (updates + 1) % period == 0
             self._waiting = self.draw(updates % self.method.cycle).split(self._parts)
+        if sharding.is_sharded(self.method):  # unlike DDP, it would exchange gradients after every micro-batch
+            sharded: Any = self.method
+            sharded.set_requires_gradient_sync(len(self._waiting) == 1)
+            sharded.set_reshard_after_backward(len(self._waiting) == 1)
         return self._waiting.pop(0)
 
     def draw(self, phase: int) -> Batch:

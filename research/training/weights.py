@@ -2,8 +2,7 @@
 
 import copy
 
-from torch.distributed.tensor import DTensor
-
+from research import sharding
 from research.policy import Policy
 from research.rows import Columns
 
@@ -16,7 +15,4 @@ class PolicyCopy:
 
     def weights(self) -> Columns:
         """The live weights, whole. With sharding, every rank must ask together."""
-        return {
-            name: values.full_tensor() if isinstance(values, DTensor) else values.clone()
-            for name, values in self.live.state_dict().items()
-        }
+        return {name: sharding.whole(values).clone() for name, values in self.live.state_dict().items()}

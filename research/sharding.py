@@ -1,0 +1,41 @@
+"""Fully sharded training, for any method.
+
+The method is sharded as a whole, and `training_step` gathers it. So a loss may call its networks, their custom methods
+and their parameters in any way.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+
+def shard(method: nn.Module, mesh: Any) -> None:
+    from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
+
+    if not is_sharded(method):
+        fully_shard(method, mesh=mesh["data_parallel"])
+        register_fsdp_forward_method(method, "training_step")
+
+
+def is_sharded(method: nn.Module) -> bool:
+    return hasattr(type(method), "unshard")
+
+
+def whole(values: Tensor) -> Tensor:
+    """All of a tensor that may be a shard. Every rank must ask together."""
+    return values.full_tensor() if hasattr(values, "full_tensor") else values
+
+
+@contextmanager
+def gathered(method: Any) -> Iterator[None]:
+    """Let a method read its whole weights outside `training_step`. Every rank must enter together."""
+    if not is_sharded(method):
+        yield
+        return
+    method.unshard()
+    try:
+        yield
+    finally:
+        method.reshard()
