@@ -18,7 +18,7 @@ MANIFEST, LOCK = "study.json", ".study.lock"
 RERUN_OFFSET = 10_000
 # As in `training.config`, which cannot be imported without torch. A test keeps the two equal.
 FREE_KEYS = re.compile(
-    r"python_path|data\.(replay_dir|storage|fast|steps|schedule_steps)"
+    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
     r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
     r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
 )
