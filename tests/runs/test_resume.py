@@ -64,6 +64,13 @@ def test_a_killed_run_ends_bit_identical(name):
     assert_same_as_unbroken(name, **settings)
 
 
+@pytest.mark.parametrize("env", ["Hopper-v5", "HalfCheetah-v5"])
+def test_ppo_on_mujoco_resumes_exactly(env):
+    settings = {"env": env, "run__eval_episodes": 1}
+    assert main(killed("ppo_continuous", 4, **settings)) == 0
+    assert_same_as_unbroken("ppo_continuous", **settings)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
