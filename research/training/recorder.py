@@ -11,7 +11,7 @@ from lightning import LightningModule, Trainer
 from research import ranks
 from research.errors import Interrupted
 from research.records import TABLES, Score
-from research.training import checkpoints
+from research.training import checkpoints, loggers
 from research.training.config import Config, RunConfig
 from research.training.datamodule import ReplayDataModule
 from research.training.folder import RunFolder
@@ -95,11 +95,11 @@ class Recorder(RoundCallback):
 
     def save(self) -> None:
         self.lengths = {source: table.flush(to_disk=True) for source, table in self.tables.items()}
+        loggers.flush(self.trainer.loggers)
         checkpoints.save(self.trainer, self.data, self.folder, self.settings.save_replay)
         if self.trainer.is_global_zero:
             # Until the run ends, "interrupted" is what a reader should find, since a kill leaves no time to say it.
-            loggers = {type(logger).__name__: logger.version for logger in self.trainer.loggers if logger.version != ""}
-            self.summarise("interrupted", replay_discarded=False, loggers=loggers)
+            self.summarise("interrupted", replay_discarded=False)
         self.saved_at = time.monotonic()
 
     def summarise(self, status: str, **more: Any) -> dict[str, Any]:
