@@ -1,9 +1,14 @@
 import argparse
+import contextlib
 import json
 import statistics
+import sys
+from pathlib import Path
 
 from research.commands.options import count
-from research.errors import check_range
+from research.errors import check_positive, check_range
+
+MAX_VIDEO_SECONDS = 3600
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -11,15 +16,25 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--episodes", type=count, default=10)
     parser.add_argument("--seed", type=int, help="by default the run's own, which gives its evaluation episodes")
     parser.add_argument("--json", action="store_true", help='print {"mean": ..., "returns": [...]}')
+    parser.add_argument("--video", metavar="PATH", nargs="?", const="", help="save a clip; by default RUN/video.mp4")
+    parser.add_argument("--video-seconds", metavar="S", type=float, default=20.0, help="its greatest length (20)")
     options = parser.parse_args(arguments)
     check_range(0, seed=options.seed)
+    check_positive(**{"--video-seconds": options.video_seconds})
+    check_range(0, MAX_VIDEO_SECONDS, **{"--video-seconds": options.video_seconds})
 
     from research.training.evaluation import evaluate, means
     from research.training.saved import SavedRun
 
     run = SavedRun(options.run)
     seed = run.config["seed"] if options.seed is None else options.seed
-    episodes = evaluate(run.method().policy(explore=False), run.env, options.episodes, seed)
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):  # environments print, too
+        if options.video is not None:
+            from research.training.video import record
+
+            clip = Path(options.video).expanduser() if options.video else run.folder.path / "video.mp4"
+            print(f"Saved {record(run, clip, options.episodes, options.video_seconds, seed):.1f} s of video as {clip}")
+        episodes = evaluate(run.method().policy(explore=False), run.env, options.episodes, seed)
     returns, others = [episode["return"] for episode in episodes], means(episodes)
     mean = others.pop("return")
     if options.json:

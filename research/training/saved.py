@@ -23,6 +23,9 @@ from research.training.folder import RunFolder, load_checkpoint
 
 log = logging.getLogger(__name__)
 
+# Some protocols keep noise in evaluation. These arguments, in a method that has them, turn it off.
+NOISELESS = {"evaluation_epsilon": 0.0, "greedy_evaluation": True}
+
 
 class SavedRun:
     """A run's folder, or one of its checkpoints such as `RUN/checkpoints/best.ckpt`. Nothing here is unpickled."""
@@ -52,23 +55,38 @@ class SavedRun:
             return checkpoint
         raise InputError(f"{self.folder.path} has no readable checkpoint.")
 
-    def method(self) -> Method:
-        checkpoint = self.checkpoint()
+    def method(self, **changes: Any) -> Method:
+        """With its saved weights, and `changes` to its arguments."""
+        checkpoint, model = self.checkpoint(), self.config["model"]
+        config = self.config | {"model": model | {"init_args": model["init_args"] | changes}}
         with torch.random.fork_rng([]):
-            method = build_method(self.config, checkpoint["hyper_parameters"]["spec"])
+            method = build_method(config, checkpoint["hyper_parameters"]["spec"])
         try:
             method.load_state_dict(checkpoint["state_dict"])
         except RuntimeError as error:
             raise InputError(f"The method's code has changed since {self.folder.path} was saved.\n{error}") from error
         return method.eval()
 
+    @property
+    def noise_switches(self) -> dict[str, Any]:
+        """The changes to the method's arguments that would make its evaluation policy deterministic."""
+        arguments = self.config["model"]["init_args"]
+        return {name: value for name, value in NOISELESS.items() if arguments.get(name, value) != value}
+
+    def policy(self, greedy: bool = False) -> "LoadedPolicy":
+        envs = make_envs(self.env, 1, evaluation=True)
+        envs.close()
+        changes = self.noise_switches if greedy else {}
+        clips_rewards = hasattr(envs, "protocol") and envs.protocol.clip_rewards
+        return LoadedPolicy(self.method(**changes).policy(explore=False), envs.codec, clips_rewards)
+
 
 class LoadedPolicy:
     """A policy for one environment, in its own observations and actions. It keeps frames and recurrent state."""
 
-    def __init__(self, policy: Policy, codec: Codec, clip_rewards: bool = False) -> None:
+    def __init__(self, policy: Policy, codec: Codec, clips_rewards: bool = False) -> None:
         self._acting = Acting(policy, codec.spec, 1, Placement((0,), 1))
-        self._codec, self._clip_rewards = codec, clip_rewards
+        self.policy, self.codec, self.clips_rewards = policy, codec, clips_rewards
         self.reset()
 
     def reset(self) -> None:
@@ -77,24 +95,22 @@ class LoadedPolicy:
 
     def act(self, observation: Any, reward: float = 0.0, info: Mapping[str, Any] | None = None) -> Any:
         """Pass the last step's `reward` to a policy that reads it, as R2D2 does, and `info` if it holds a mask."""
-        row = {name: values[None].numpy() for name, values in blank_row(self._codec.spec, 1, stacked=False).items()}
-        self._codec.write(row, (0, 0), observation, info or {})
+        if info is None and self.codec.masked and not self.codec.mask_in_observation:
+            raise InputError("This environment gives its action mask in `info`. Call act(observation, info=info).")
+        row = {name: values[None].numpy() for name, values in blank_row(self.codec.spec, 1, stacked=False).items()}
+        self.codec.write(row, (0, 0), observation, info or {})
         row["is_first"][:] = self._first
-        row["reward"][:] = 0 if self._first else np.clip(reward, -1, 1) if self._clip_rewards else reward
+        row["reward"][:] = 0 if self._first else np.clip(reward, -1, 1) if self.clips_rewards else reward
         with self._acting:
             self._acting.observe({name: torch.from_numpy(row[name][0]) for name in self._acting.inputs}, self._first)
-            action = self._codec.decode(self._acting.act().numpy())[0]
+            action = self.codec.decode(self._acting.act().numpy())[0]
         self._first = False
-        return action.item() if isinstance(self._codec.action_space, gymnasium.spaces.Discrete) else action
+        return action.item() if isinstance(self.codec.action_space, gymnasium.spaces.Discrete) else action
 
 
-def load_policy(run: Path | str) -> LoadedPolicy:
-    """A run's evaluation policy, with `reset()` and `act(observation)`."""
-    saved = SavedRun(run)
-    envs = make_envs(saved.env, 1, evaluation=True)
-    envs.close()
-    clip_rewards = hasattr(envs, "protocol") and envs.protocol.clip_rewards
-    return LoadedPolicy(saved.method().policy(explore=False), envs.codec, clip_rewards)
+def load_policy(run: Path | str, greedy: bool = False) -> LoadedPolicy:
+    """A run's evaluation policy, with `reset()` and `act(observation)`. `greedy` turns off any noise in it."""
+    return SavedRun(run).policy(greedy)
 
 
 def make_env(run: Path | str, **kwargs: Any) -> gymnasium.Env:
