@@ -19,6 +19,9 @@ COMMANDS = {
     "ablate": "Compare variants of a config, over several seeds.",
     "tune": "Search hyperparameters, then judge the winner on fresh seeds.",
     "report": "Write tables, figures and report.html from existing runs.",
+    "export": "Write a run's policy as ONNX.",
+    "new": "Write a small working method and its config, to build on.",
+    "check": "Test a method for the usual faults, and say what is wrong.",
 }
 
 

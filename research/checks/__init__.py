@@ -1,0 +1,69 @@
+"""Conformance checks for any method. A check is a function in `CHECKS`: it returns what it saw, or raises."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from research.checks.bootstrapping import bootstraps_at_time_limits
+from research.checks.gradients import gives_each_parameter_a_gradient
+from research.checks.learning import learns_a_probe_task
+from research.checks.sameness import fast_and_standard_paths_agree, resumes_exactly
+from research.checks.subject import Failed, Skipped, Subject
+
+__all__ = ["CHECKS", "Failed", "Result", "Skipped", "Subject", "run_check", "run_checks"]
+
+Check = Callable[[Subject], str]
+
+CHECKS: list[Check] = [
+    learns_a_probe_task,
+    bootstraps_at_time_limits,
+    gives_each_parameter_a_gradient,
+    resumes_exactly,
+    fast_and_standard_paths_agree,
+]
+"""Each function's name is the title of its line."""
+
+
+@dataclass(frozen=True)
+class Result:
+    title: str
+    status: Literal["passed", "failed", "skipped"]
+    diagnosis: str
+
+
+def trains(subject: Subject) -> str:
+    return f"{subject.reference.updates} updates ran, and a checkpoint was saved."
+
+
+def run_checks(subject: Subject) -> Iterator[Result]:
+    yield (first := run_check(trains, subject))
+    for check in CHECKS:
+        if first.status == "passed":
+            yield run_check(check, subject)
+        else:
+            yield Result(_title(check), "skipped", "It needs a method that trains.")
+
+
+def run_check(check: Check, subject: Subject) -> Result:
+    try:
+        return Result(_title(check), "passed", check(subject))
+    except Skipped as reason:
+        return Result(_title(check), "skipped", str(reason))
+    except Failed as reason:
+        return Result(_title(check), "failed", str(reason))
+    except Exception as error:  # the method is a stranger's code, and its crash is a finding
+        return Result(_title(check), "failed", _describe(error, subject))
+
+
+def _title(check: Check) -> str:
+    return check.__name__.replace("_", " ")
+
+
+def _describe(error: Exception, subject: Subject) -> str:
+    """The error on one line, with the last place where it passed through the method's own files."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename in subject.source_files]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno}, in {own[-1].name})" if own else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"

@@ -1,0 +1,65 @@
+"""Does it learn at all?"""
+
+import sys
+import time
+
+from lightning import Trainer
+
+from research.checks.subject import Failed, Skipped, Subject
+from research.envs import EnvConfig
+from research.training.evaluation import evaluate, means
+from research.training.rounds import RoundCallback, Rounds
+
+SOLVED = 0.85  # of a possible 1; no policy that ignores the cue passes 0.5
+EPISODES = 64
+FIRST_LOOK_UPDATES = 40
+
+
+class _Examiner(RoundCallback):
+    """Scores the evaluation policy ever more rarely. It must pass twice running, so that luck does not count."""
+
+    def __init__(self, env: EnvConfig, seconds: float) -> None:
+        self.env, self.deadline = env, time.process_time() + seconds
+        self.score, self.passes, self.updates, self.next_look = 0.0, 0, 0, FIRST_LOOK_UPDATES
+        self.out_of_time = False
+
+    @property
+    def solved(self) -> bool:
+        return self.passes >= 2
+
+    def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
+        self.updates, self.out_of_time = rounds.counters.updates, time.process_time() > self.deadline
+        if self.updates >= self.next_look or rounds.finished or self.out_of_time:
+            self.score = means(evaluate(rounds.method.policy(explore=False), self.env, EPISODES, self.updates))[
+                "return"
+            ]
+            self.passes = self.passes + 1 + rounds.finished if self.score >= SOLVED else 0
+            self.next_look = self.updates + max(FIRST_LOOK_UPDATES // 2, self.updates // 5)
+        trainer.should_stop |= self.solved or self.out_of_time
+
+
+def _attempt(subject: Subject, delayed: bool) -> _Examiner:
+    changes = subject.probe("Answer", delayed=delayed)
+    examiner = _Examiner(EnvConfig(**changes["data.env"]), subject.seconds)
+    subject.train(changes, updates=sys.maxsize, callbacks=[examiner])
+    return examiner
+
+
+def learns_a_probe_task(subject: Subject) -> str:
+    delayed = _attempt(subject, delayed=True)
+    outcome = f"{delayed.score:.2f} of 1 after {delayed.updates:,} updates"
+    if delayed.solved:
+        return f"It scored {outcome}, answering a cue for a reward one step later."
+    if delayed.out_of_time:
+        raise Skipped(f"Undecided: it had scored {outcome} when its {subject.seconds:g} s ran out. Raise --seconds.")
+    immediate = _attempt(subject, delayed=False)
+    if immediate.solved:
+        raise Failed(
+            f"It learns from an immediate reward, but scored {outcome} when the reward came one step later. "
+            "Value does not flow back in time: look at the discount, the bootstrap, and whether targets are refreshed."
+        )
+    raise Failed(
+        f"It scored {immediate.score:.2f} of 1 after {immediate.updates:,} updates, though the right answer to a cue "
+        "was paid at once. Look at the loss's sign, the learning rate, exploration, and the rows' alignment: "
+        "the action taken at row t, and its reward, are in row t + 1."
+    )

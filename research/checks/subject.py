@@ -1,0 +1,186 @@
+"""The config under check, and short trainings of it."""
+
+import contextlib
+import copy
+import inspect
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+
+from research import generators
+from research.checks import shrinking
+from research.envs import EnvConfig, make_envs
+from research.errors import InputError
+from research.methods import Method
+from research.nets import NatureCNN
+from research.overrides import set_value
+from research.rows import Spec
+from research.training.config import Config, build_data, build_method, env_config, method_class, trainer_arguments
+from research.training.datamodule import ReplayDataModule
+from research.training.rounds import RoundCallback, Rounds
+from research.training.strategies import build_trainer
+
+Changes = Mapping[str, Any]
+
+
+class Failed(Exception):
+    """The check found a fault. The message is its diagnosis."""
+
+
+class Skipped(Exception):
+    """The check does not apply, or could not decide. The message says why."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A finished training."""
+
+    method: Method
+    data: ReplayDataModule
+    trainer: Trainer
+    checkpoint: Path  # from about halfway, if one was asked for
+
+    @property
+    def updates(self) -> int:
+        return self.data.rounds.counters.updates
+
+
+class _Stop(RoundCallback):
+    """Ends a trial with the first round that reaches `updates`, and never with the one that saved `checkpoint`."""
+
+    def __init__(self, updates: int, checkpoint: Path | None) -> None:
+        self.updates, self.checkpoint = updates, checkpoint
+
+    def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
+        done = rounds.counters.updates
+        if self.checkpoint and done >= self.updates // 2:
+            trainer.save_checkpoint(self.checkpoint, weights_only=False)
+            self.checkpoint, self.updates = None, max(self.updates, done + 1)
+        trainer.should_stop |= done >= self.updates
+
+
+class Subject:
+    """A config at a small size. Its trials write under `scratch`. A probe may take `seconds` of CPU time."""
+
+    def __init__(self, config: Config, scratch: Path, seconds: float = 120.0) -> None:
+        self.scratch, self.seconds, self.env = scratch, seconds, env_config(config)
+        data = build_data(_changed(config, {"data.num_envs": 1, "data.workers": 0}))
+        with contextlib.closing(data.source):
+            self.spec: Spec = data.spec
+        self.images = [each["shape"] for each in self.spec["observation"].values() if each["kind"] == "image"]
+        self.lowered = shrinking.smaller_method(config, bool(self.images))
+        self._config = _changed(config, shrinking.ONE_CPU | self.lowered)
+        try:
+            cycle = self._cycle()
+        except InputError:  # the lowered arguments may not fit the others
+            self.lowered, self._config = {}, _changed(config, shrinking.ONE_CPU)
+            cycle = self._cycle()
+        kinds = [kind for kind in method_class(config).__mro__ if issubclass(kind, Method) and kind is not Method]
+        self.source_files = {getattr(inspect.getmodule(kind), "__file__", None) for kind in kinds}
+        # Off every round number, so that the checkpoint falls in the middle of a method's periods.
+        self.updates = max(30 if self.images else 62, 4 * cycle)
+
+    def _cycle(self) -> int:
+        try:
+            return build_method(self._config, self.spec).cycle
+        except InputError:
+            raise
+        except Exception:  # the first check meets it again, and reports it
+            return 1
+
+    @cached_property
+    def config(self) -> Config:
+        return _changed(self._config, shrinking.smaller_data(self._config, build_method(self._config, self.spec)))
+
+    @cached_property
+    def reference(self) -> Trial:
+        """The trial that others are compared with: no changes, and a checkpoint on the way."""
+        trial = self.train(save=True)
+        if not trial.updates:
+            raise Failed(f"No update was made in {trial.data.rounds.used:,} steps: the sampler never had an item.")
+        return trial
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return not differing_weights(self.reference, self.train(updates=self.reference.updates))
+
+    def require_repeatable(self) -> None:
+        if not self.is_repeatable:
+            raise Skipped("Two runs with one seed already differ, so a comparison would show nothing.")
+
+    @cached_property
+    def saves_simulators(self) -> bool:
+        if self.env is None:
+            return True
+        with contextlib.closing(make_envs(self.env, 1)) as envs:
+            return envs.snapshot() is not None
+
+    def train(
+        self,
+        changes: Changes | None = None,
+        updates: int | None = None,
+        callbacks: Sequence[Callback] = (),
+        save: bool = False,
+        resume: Trial | None = None,
+    ) -> Trial:
+        """Train with `changes` to the config's dotted keys, until the round that reaches `updates`."""
+        folder = resume.checkpoint.parent if resume else Path(tempfile.mkdtemp(dir=self.scratch))
+        config = _changed(self.config, {"data.replay_dir": str(folder), **(changes or {})})
+        generators.seed(config["seed"])
+        data, checkpoint = build_data(config), folder / "halfway.ckpt"
+        try:
+            method = build_method(config, data.spec)
+            stop = _Stop(updates or self.updates, checkpoint if save else None)
+            arguments = trainer_arguments(config) | {"callbacks": [*callbacks, stop], "default_root_dir": folder}
+            trainer = build_trainer(arguments, method)
+            trainer.fit(method, datamodule=data, ckpt_path=checkpoint if resume else None, weights_only=True)
+        finally:
+            data.teardown("fit")
+        return Trial(method, data, trainer, checkpoint)
+
+    def probe(self, name: str, **kwargs: Any) -> Changes:
+        """The changes that put one of `research.envs.probes` in the environment's place, with its kind of spaces."""
+        if self.env is None:
+            raise Skipped("The config has no environment, so its method need not be able to act in one.")
+        arguments = {"actions": self.spec["action"]["kind"], "image": self._probe_image, **kwargs}
+        return {"data.env": asdict(EnvConfig(f"research.envs.probes.{name}", arguments))}
+
+    @cached_property
+    def _probe_image(self) -> list[int] | None:
+        """A smaller image than the environment's, if the method can take one."""
+        if not self.images:
+            return None
+        channels, *sides = self.images[0]
+        small = [channels, *(min(side, NatureCNN.MIN_SIDE) for side in sides)]
+        data = ReplayDataModule(
+            EnvConfig("research.envs.probes.Answer", {"actions": self.spec["action"]["kind"], "image": small})
+        )
+        try:
+            with contextlib.closing(data.source), torch.no_grad():
+                data.source.example(build_method(self._config, data.spec).policy(explore=True))
+        except (InputError, RuntimeError):
+            return self.images[0]
+        return small
+
+
+def _changed(config: Config, changes: Changes) -> Config:
+    config = copy.deepcopy(config)
+    for key, value in changes.items():
+        set_value(config, key, value)
+    return config
+
+
+def differing_weights(first: Trial, second: Trial) -> list[str]:
+    """The parameters and buffers that are not identical, bit for bit."""
+    ours, theirs = first.method.state_dict(), second.method.state_dict()
+    return [name for name, values in ours.items() if torch.is_tensor(values) and not values.equal(theirs[name])]
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,94 @@
+"""Tiny tasks for `research check`, each of which asks a method one question."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+
+CUES = 4
+LIGHTS = CUES + 2
+Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+
+
+class Probe(gymnasium.Env):
+    """Shows a few lights, each from 0 to 1: as a vector, or as the bands of an `image` of that shape [C, H, W]."""
+
+    def __init__(self, actions: str = "discrete", image: Sequence[int] | None = None) -> None:
+        self.actions, self.image = actions, image
+        self.observation_space = spaces.Box(0, 255, image, np.uint8) if image else spaces.Box(0, 1, (LIGHTS,))
+        kinds: dict[str, gymnasium.Space] = {
+            "discrete": spaces.Discrete(CUES),
+            "multi_discrete": spaces.MultiDiscrete([CUES, 2]),
+            "continuous": spaces.Box(-1, 1, (2,)),
+        }
+        self.action_space = kinds[actions]
+
+    def show(self, lit: dict[int, float]) -> np.ndarray:
+        lights = np.array([lit.get(index, 0) for index in range(LIGHTS)], np.float32)
+        if not self.image:
+            return lights
+        channels, height, width = self.image
+        pixels = 255 * lights[np.arange(height * width) * LIGHTS // (height * width)]
+        return np.tile(pixels.astype(np.uint8).reshape(height, width), (channels, 1, 1))
+
+
+class Answer(Probe):
+    """Each cue has one right action, worth 1. If `delayed`, the next step shows what it earned, and only then pays."""
+
+    def __init__(self, actions: str = "discrete", image: Sequence[int] | None = None, delayed: bool = False) -> None:
+        super().__init__(actions, image)
+        self.delayed = delayed
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(CUES))
+        self.earned: float | None = None
+        return self.show({self.cue: 1}), {}
+
+    def step(self, action: Any) -> Step:
+        if self.earned is None:
+            self.earned = self._worth(action)
+            if self.delayed:
+                return self.show({CUES: self.earned, CUES + 1: 1 - self.earned}), 0.0, False, False, {}
+        return self.show({}), self.earned, True, False, {}
+
+    def _worth(self, action: Any) -> float:
+        if self.actions == "discrete":
+            return float(action == self.cue)
+        if self.actions == "multi_discrete":
+            return float(np.mean(action == np.array([self.cue, self.cue % 2])))
+        corner = np.array(divmod(self.cue, 2)) - 0.5
+        return float(np.exp(-3 * np.mean((action - corner) ** 2)))
+
+
+class Ending(Probe):
+    """Pays 1 for each of three steps, whatever the actions. Only the end varies: its kind, and the light it shows."""
+
+    LENGTH = 3
+
+    def __init__(self, actions: str, image: Sequence[int] | None, terminated: bool, last_light: int) -> None:
+        super().__init__(actions, image)
+        self.terminated, self.last_light = terminated, last_light
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show({0: 1}), {}
+
+    def step(self, action: Any) -> Step:
+        self.time += 1
+        if self.time < self.LENGTH:
+            return self.show({self.time: 1}), 1.0, False, False, {}
+        return self.show({self.last_light: 1}), 1.0, self.terminated, not self.terminated, {}
+
+
+def endings(
+    num_envs: int, actions: str, image: Sequence[int] | None, terminated: bool = False, swapped: bool = False
+) -> SyncVectorEnv:
+    """Neighbouring environments end on different lights. A swap leaves a normaliser's statistics as they are."""
+    lights = [CUES + (index + swapped) % 2 for index in range(num_envs)]
+    return SyncVectorEnv([partial(Ending, actions, image, terminated, light) for light in lights])
