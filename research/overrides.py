@@ -1,5 +1,6 @@
 """Finding a config, and changing it by dotted keys. Nothing here imports torch."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,12 @@ SHORT_KEYS = {
     "eval-episodes": "run.eval_episodes",
     "init-from": "run.init_from",
 }
+# What a run may change when it continues, since none of it bears on what is learned.
+FREE_KEYS = re.compile(
+    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
+    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
+    r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
+)
 RECIPE_KEYS = ("class_path", "init_args")
 
 

@@ -107,6 +107,10 @@ def wait_for(condition, seconds=120):
         time.sleep(0.005)
 
 
+def set_environment(values):
+    os.environ.update(values)
+
+
 def _command(arguments, folder, output, prepare):
     os.chdir(folder)
     with open(output, "w") as file:

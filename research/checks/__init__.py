@@ -10,6 +10,7 @@ from research.checks.bootstrapping import bootstraps_at_time_limits
 from research.checks.gradients import gives_each_parameter_a_gradient
 from research.checks.learning import learns_a_probe_task
 from research.checks.sameness import fast_and_standard_paths_agree, resumes_exactly
+from research.checks.spreading import ranks_sharding_and_accumulation_agree
 from research.checks.subject import Failed, Skipped, Subject
 
 __all__ = ["CHECKS", "Failed", "Result", "Skipped", "Subject", "run_check", "run_checks"]
@@ -22,6 +23,7 @@ CHECKS: list[Check] = [
     gives_each_parameter_a_gradient,
     resumes_exactly,
     fast_and_standard_paths_agree,
+    ranks_sharding_and_accumulation_agree,
 ]
 """Each function's name is the title of its line."""
 

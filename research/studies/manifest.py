@@ -11,17 +11,11 @@ import filelock
 
 from research.errors import InputError
 from research.files import write_text
-from research.overrides import flatten
+from research.overrides import FREE_KEYS, flatten
 
 FORMAT = 1
 MANIFEST, LOCK = "study.json", ".study.lock"
 RERUN_OFFSET = 10_000
-# As in `training.config`, which cannot be imported without torch. A test keeps the two equal.
-FREE_KEYS = re.compile(
-    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
-    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
-    r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
-)
 RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 
 

@@ -138,7 +138,7 @@ def print_report(analysis: Analysis, out: Path, images: list[Path]) -> None:
         _print_table(Table(["Claim", "Measured [interval]", "Needs", "Verdict"], rows), out / "verdicts.csv")
         claims_by_note: dict[str, list[str]] = {}
         for each in verdicts[:MAX_PRINTED_ROWS]:
-            for note in [*each.notes, *[each.claim.note] * (not each.claim.comparable)]:
+            for note in [*each.notes, *[each.claim.note] * bool(each.claim.note)]:
                 claims_by_note.setdefault(note, []).append(each.claim.claim)
         for note, claims in claims_by_note.items():
             _print_note(f"{', '.join(claims) if len(claims) <= 3 else f'{len(claims)} claims'}: {note}")

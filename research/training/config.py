@@ -19,7 +19,7 @@ from research.envs import EnvConfig, atari
 from research.errors import InputError, check_choice, check_positive, check_range, unknown
 from research.files import parse_yaml, read_yaml, shipped
 from research.methods import Method
-from research.overrides import find_config, flatten, full_key, set_value
+from research.overrides import FREE_KEYS, find_config, flatten, full_key, set_value
 from research.records import FORMAT, Score
 from research.training.datamodule import ReplayDataModule
 
@@ -33,12 +33,6 @@ TRAINER_DEFAULTS = {
     "enable_progress_bar": False,
     "enable_model_summary": False,
 }
-# What a run may change when it continues, since none of it bears on what is learned.
-FREE_KEYS = re.compile(
-    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
-    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
-    r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
-)
 
 
 @dataclass

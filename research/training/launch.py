@@ -78,7 +78,7 @@ def _serve(environment: dict[str, str], call: bytes) -> None:
 
 
 def _watch(children: list[Any], done: threading.Event) -> None:
-    """Over gloo, a dead peer raises at once. Over NCCL, or before the ranks have met, it would hang for half an hour."""
+    """Over gloo, a dead peer raises at once. Over NCCL, or before the ranks meet, it would hang for half an hour."""
     running = {child.sentinel: (rank, child) for rank, child in enumerate(children, 1)}
     while running:
         for sentinel in connection.wait(list(running)):

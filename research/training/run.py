@@ -23,11 +23,10 @@ from research.errors import Diverged, InputError, Interrupted, RunError, unknown
 from research.files import dump_yaml, write_text
 from research.methods import Method
 from research.nets import Encoder
-from research.overrides import flatten
+from research.overrides import FREE_KEYS, flatten
 from research.records import Score
 from research.training import checkpoints, launch, loggers, saved
 from research.training.config import (
-    FREE_KEYS,
     Config,
     RunConfig,
     build_data,

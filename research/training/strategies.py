@@ -18,6 +18,17 @@ MAX_RANKS_PER_CORE = 2
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
+class _FullySharded(ModelParallelStrategy):
+    def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        """Before the first update, torch fills the state by a dummy step, which Adam would count as a real one."""
+        if not optimizer.state:
+            super().optimizer_state(optimizer)
+            for state in optimizer.state.values():
+                for values in filter(torch.is_tensor, state.values()):
+                    values.zero_()
+        return super().optimizer_state(optimizer)
+
+
 def as_list(setting: Any) -> list[Any]:
     return setting if isinstance(setting, list) else [setting] if setting and setting is not True else []
 
@@ -65,9 +76,7 @@ def _count_ranks(arguments: dict[str, Any]) -> int:
 
 def _strategy(choice: str, ranks: int, method: Method) -> Any:
     if choice == "fsdp":  # left to its defaults, it would shard nothing on one machine, and say nothing
-        return ModelParallelStrategy(
-            data_parallel_size=ranks, tensor_parallel_size=1, save_distributed_checkpoint=False
-        )
+        return _FullySharded(data_parallel_size=ranks, tensor_parallel_size=1, save_distributed_checkpoint=False)
     if choice == "auto" and ranks <= 1:
         return choice
     # Other buffers change only in `after_update` and `after_round`, and so stay equal by themselves.

@@ -1,17 +1,17 @@
 """Actors in processes and on Ray. Ray stays on loopback."""
 
-import os
+import secrets
 import socket
 import sys
+from functools import partial
 from pathlib import Path
-
 
 from research.cli import main
 from research.envs import EnvConfig
 from research.policy import Policy
 from research.sources import Placement, Request, Workers
 from research.sources.ray_actors import RayCluster
-from support import TINY, Command, assert_identical, summary, table, tiny_arguments, train, weights
+from support import TINY, Command, assert_identical, set_environment, summary, table, tiny_arguments, train, weights
 
 PPO = next(name for name in TINY if "ppo" in name)
 
@@ -69,7 +69,12 @@ def test_workers_started_by_spawn_give_the_same_run(monkeypatch):
     assert_identical(weights("forked"), weights("spawned"))
 
 
-def test_ray_actors_run_ppo_and_r2d2_are_replaced_and_can_be_joined():
+def test_ray_actors_run_ppo_and_r2d2_are_replaced_and_can_be_joined(monkeypatch):
+    ours = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    ours |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for name, value in ours.items():
+        monkeypatch.setenv(name, value)
     cluster = RayCluster("ray", actors_here=3, actors_in_all=3)  # one start-up serves all that follows
     try:
         address = cluster.ray.get_runtime_context().gcs_address
@@ -80,7 +85,9 @@ def test_ray_actors_run_ppo_and_r2d2_are_replaced_and_can_be_joined():
         Path("trigger").touch()
         kwargs = {"fault": "die_once", "at": 30, "trigger": str(Path("trigger").resolve())}
         settings = {"env": "tasks:Faulty", "data__env__kwargs": kwargs, "data__asynchronous": True}
-        joining = Command(tiny_arguments("r2d2", "joined", data__actors=address, **settings), stay_on_loopback)
+        joining = Command(
+            tiny_arguments("r2d2", "joined", data__actors=address, **settings), partial(set_environment, ours)
+        )
         assert joining.finish() == 0, joining.output
         assert "Worker 0 died" in joining.output
         assert summary("joined")["updates"] > 20
@@ -89,10 +96,6 @@ def test_ray_actors_run_ppo_and_r2d2_are_replaced_and_can_be_joined():
         assert_stragglers_are_preempted(place="ray")
     finally:
         cluster.close()
-
-
-def stay_on_loopback():
-    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 
 
 def test_an_unreachable_cluster_or_a_missing_extra_is_refused(capsys, monkeypatch):

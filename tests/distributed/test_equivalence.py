@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from research import checks
 from research.methods import DQN
 from research.training import equivalence
 from support import TINY, tiny_config
@@ -57,3 +58,9 @@ def test_every_method_agrees_over_ranks_accumulation_and_shards(results, subtest
                 assert (outcome.share_held < 0.6) == setup.startswith("sharding")
     _, alone, outcomes = results["LocalStatistics"]
     assert all(equivalence.largest_difference(alone.weights, each.weights) > 1e-5 for each in outcomes.values())
+
+
+def test_check_tells_an_author_about_statistics_of_a_micro_batch(tmp_path):
+    subject = checks.Subject(tiny_config("dqn", model__class_path=f"{__name__}.LocalStatistics"), tmp_path)
+    found = checks.run_check(checks.ranks_sharding_and_accumulation_agree, subject)
+    assert (found.status, "before_update" in found.diagnosis) == ("failed", True)

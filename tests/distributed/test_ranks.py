@@ -11,7 +11,18 @@ import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from research.cli import main
-from support import TINY, Command, assert_identical, summary, table, tiny_arguments, train, wait_for, weights
+from support import (
+    TINY,
+    Command,
+    assert_identical,
+    set_environment,
+    summary,
+    table,
+    tiny_arguments,
+    train,
+    wait_for,
+    weights,
+)
 
 TWO = {"trainer__devices": 2}
 PPO = next(name for name in TINY if "ppo" in name)
@@ -37,7 +48,7 @@ def test_ranks_have_their_own_environments_and_share_the_budget():
 )
 def test_a_stopped_rank_ends_the_job_and_every_rank_resumes_exactly(name, strategy, victim, capsys):
     settings = TWO | {"trainer__strategy": strategy, "trainer__accumulate_grad_batches": 2, "run__eval_every": 500}
-    settings |= {"steps": 3 * TINY[name][1]["steps"], "run__eval_episodes": 1}
+    settings |= {"run__eval_episodes": 1}
     command = Command(tiny_arguments(name, "run", run__checkpoint_seconds=0, **settings))
     wait_for(lambda: not command.process.is_alive() or Path("run/checkpoints/previous.ckpt").exists())
     wait_for(lambda: not command.process.is_alive() or summary("run")["updates"] > 2)
@@ -63,10 +74,6 @@ def test_two_separately_launched_nodes_equal_two_ranks_on_one():
     assert [node.finish() for node in nodes] == [0, 0], [node.output for node in nodes]
     train(PPO, "ranks", trainer__precision="bf16-mixed", **TWO)
     assert_identical(weights("nodes"), weights("ranks"))
-
-
-def set_environment(values):
-    os.environ.update(values)
 
 
 @pytest.mark.parametrize(("name", "preempt_share"), [("dqn", None), (PPO, None), (PPO, 0.5)])

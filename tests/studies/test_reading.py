@@ -159,12 +159,6 @@ def test_folder_names_are_safe_and_distinct():
     assert all(len(each) < 64 and Path(each).name == each and each[0] != "." and each.isascii() for each in folders)
 
 
-def test_a_study_frees_the_same_settings_as_a_run():
-    from research.training.config import FREE_KEYS
-
-    assert manifest.FREE_KEYS == FREE_KEYS
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,0 +1,19 @@
+"""Does one global batch give the same weights however it is spread?"""
+
+from research.checks.subject import Failed, Skipped, Subject, listed
+from research.training import equivalence
+
+
+def ranks_sharding_and_accumulation_agree(subject: Subject) -> str:
+    items = subject.reference.data.rounds.sampler.batch_size
+    if items % 4:
+        raise Skipped(f"A batch of {items} item(s) cannot be cut into four parts.")
+    ((_, alone, outcomes),) = equivalence.compare([subject.config])
+    gaps = {name: equivalence.largest_difference(alone.weights, each.weights) for name, each in outcomes.items()}
+    if differing := [name for name, gap in gaps.items() if not gap <= equivalence.TOLERANCE]:
+        raise Failed(
+            f"The weights differ by {max(gaps.values()):.1g} with {listed(differing)}. The loss must be a mean over "
+            "the batch's items. Compute what needs the whole batch in before_update, with research.ranks, and draw "
+            "noise from self.noise. Dropout and batch normalisation cannot agree."
+        )
+    return f"The same batches gave the same weights, within {equivalence.TOLERANCE:g}."
