@@ -31,7 +31,7 @@ define:
     model.optimizer_epsilon: 6.103515625e-7  # 0.01 / (32² · 16)
 tiers:
   cpu:
-    cost: 20 minutes on two cores
+    cost: 12 minutes on two cores
     blocks:
       - config: dqn/cartpole
         seeds: 5
@@ -51,13 +51,12 @@ tiers:
           no replay: {data.capacity: 11}  # only the ten newest transitions
       - config: cliffwalk.yaml
         seeds: 10
-        seconds: 5
+        seconds: 3
         tasks:
           cliffwalk 4: {data.source.states: 4, data.capacity: 64}
           cliffwalk 6: {data.source.states: 6, data.capacity: 256}
           cliffwalk 8: {data.source.states: 8, data.capacity: 1024}
           cliffwalk 10: {data.source.states: 10, data.capacity: 4096}
-          cliffwalk 12: {data.source.states: 12, data.capacity: 16384}
         smoke: {data.capacity: 64}
         variants:
           uniform: {}
