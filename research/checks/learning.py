@@ -39,7 +39,7 @@ class _Examiner(RoundCallback):
 
 
 def _attempt(subject: Subject, delayed: bool) -> _Examiner:
-    changes = subject.probe("Answer", delayed=delayed)
+    changes = subject.probe("answers", delayed=delayed)
     examiner = _Examiner(EnvConfig(**changes["data.env"]), subject.seconds)
     subject.train(changes, updates=sys.maxsize, callbacks=[examiner])
     return examiner

@@ -25,7 +25,7 @@ def _differing_attributes(first: Trial, second: Trial) -> list[str]:
 
 
 def resumes_exactly(subject: Subject) -> str:
-    changes: Changes = {} if subject.saves_simulators else subject.probe("Answer", delayed=True)
+    changes: Changes = {} if subject.saves_simulators else subject.probe("answers", delayed=True)
     whole = subject.train(changes, save=True) if changes else subject.reference
     if not whole.checkpoint.exists():
         raise Skipped(f"The run ended after {whole.updates} updates, too soon to be interrupted.")

@@ -148,8 +148,11 @@ class Subject:
         """The changes that put one of `research.envs.probes` in the environment's place, with its kind of spaces."""
         if self.env is None:
             raise Skipped("The config has no environment, so its method need not be able to act in one.")
-        arguments = {"actions": self.spec["action"]["kind"], "image": self._probe_image, **kwargs}
-        return {"data.env": asdict(EnvConfig(f"research.envs.probes.{name}", arguments))}
+        return {"data.env": asdict(self._probe_env(name, image=self._probe_image, **kwargs))}
+
+    def _probe_env(self, name: str, **kwargs: Any) -> EnvConfig:
+        kinds = {"actions": self.spec["action"]["kind"], "masked": self.spec["action_mask"]}
+        return EnvConfig(f"research.envs.probes.{name}", kinds | kwargs)
 
     @cached_property
     def _probe_image(self) -> list[int] | None:
@@ -158,9 +161,7 @@ class Subject:
             return None
         channels, *sides = self.images[0]
         small = [channels, *(min(side, NatureCNN.MIN_SIDE) for side in sides)]
-        data = ReplayDataModule(
-            EnvConfig("research.envs.probes.Answer", {"actions": self.spec["action"]["kind"], "image": small})
-        )
+        data = ReplayDataModule(self._probe_env("answers", image=small))
         try:
             with contextlib.closing(data.source), torch.no_grad():
                 data.source.example(build_method(self._config, data.spec).policy(explore=True))

@@ -86,9 +86,26 @@ class Ending(Probe):
         return self.show({self.last_light: 1}), 1.0, self.terminated, not self.terminated, {}
 
 
+class AllAllowed(gymnasium.Wrapper):
+    """Reports an action mask, for a method that counts on one. The engine reads a step without one as all allowed."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        classes = np.sum(getattr(self.action_space, "nvec", CUES))
+        return observation, info | {"action_mask": np.ones(classes, np.int8)}
+
+
+def answers(masked: bool = False, **kwargs: Any) -> gymnasium.Env:
+    return _masked(masked, Answer, **kwargs)
+
+
+def _masked(masked: bool, kind: type[Probe], **kwargs: Any) -> gymnasium.Env:
+    return AllAllowed(kind(**kwargs)) if masked else kind(**kwargs)
+
+
 def endings(
-    num_envs: int, actions: str, image: Sequence[int] | None, terminated: bool = False, swapped: bool = False
+    num_envs: int, masked: bool = False, terminated: bool = False, swapped: bool = False, **kwargs: Any
 ) -> SyncVectorEnv:
     """Neighbouring environments end on different lights. A swap leaves a normaliser's statistics as they are."""
-    lights = [CUES + (index + swapped) % 2 for index in range(num_envs)]
-    return SyncVectorEnv([partial(Ending, actions, image, terminated, light) for light in lights])
+    make = partial(_masked, masked, Ending, terminated=terminated, **kwargs)
+    return SyncVectorEnv([partial(make, last_light=CUES + (index + swapped) % 2) for index in range(num_envs)])

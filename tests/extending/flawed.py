@@ -130,6 +130,11 @@ class WatchesEachBatch(Sound):
         """Selects the standard path."""
 
 
+class NeedsMask(Sound):
+    def next_value(self, batch):
+        return self.target(batch.at(1)).masked_fill(~batch["action_mask"][1], -1e9).amax(-1)
+
+
 class Crashes(Sound):
     def taken(self, batch):
         return batch["actions"][1]

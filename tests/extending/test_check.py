@@ -72,8 +72,14 @@ def test_a_bad_config_is_bad_input(capsys):
 def test_the_probe_follows_the_kind_of_action(actions):
     env = {"env": "research.envs.probes.Answer", "data.env.kwargs.actions": actions}
     subject = checks.Subject(resolve("ppo/mujoco", env), Path.cwd())
-    assert subject.probe("Answer")["data.env"]["kwargs"]["actions"] == actions
+    assert subject.probe("answers")["data.env"]["kwargs"]["actions"] == actions
     assert checks.run_check(LEARNS, subject).status == "passed"
+
+
+@pytest.mark.parametrize("check", [LEARNS, BOOTSTRAPS])
+def test_probes_have_a_mask_if_the_environment_does(check):
+    found = result(check, config_for("NeedsMask"), {"env": "tasks.Masked"})
+    assert found.status == "passed", found
 
 
 def test_a_normaliser_that_sees_final_observations_is_not_taken_for_a_bootstrap():
@@ -95,7 +101,7 @@ def test_an_atari_config_is_cut_down():
     subject = checks.Subject(resolve("r2d2/atari"), Path.cwd())
     assert subject.lowered["model.sequence_steps"] == 8
     assert (subject.config["data"]["num_envs"], subject.config["data"]["capacity"]) == (4, 4000)
-    assert subject.probe("Answer")["data.env"]["kwargs"]["image"] == [4, 36, 36]
+    assert subject.probe("answers")["data.env"]["kwargs"]["image"] == [4, 36, 36]
 
 
 def test_without_an_environment_the_probes_are_skipped(capsys):
