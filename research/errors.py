@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import math
+import os
+import traceback
 from collections.abc import Collection, Iterable
 from types import ModuleType
 
@@ -32,6 +34,12 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     if 1 < len(by_lower_case) <= 30:
         message += f"\nChoices: {', '.join(by_lower_case.values())}."
     return InputError(message)
+
+
+def described(error: Exception) -> str:
+    """Someone else's error in one line, with the place where it was raised."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}, line {place.lineno})"
 
 
 def check_choice(what: str, name: object, choices: Collection[str]) -> None:

@@ -41,14 +41,23 @@ tiers:
       # Exploration ends early here, or its schedule would set the time to learn for every variant alike.
       - config: dqn/cartpole
         seeds: 5
-        seconds: 35
-        set: {steps: 2e5, model.epsilon_decay: [0, 0.05], data.warmup_fraction: 0.005}
+        seconds: 20
+        set: {steps: 1e5, model.epsilon_decay: [0, 0.1], data.warmup_fraction: 0.01}
         tasks:
           CartPole ablation: CartPole-v1
         variants:
           dqn: {}
           no target: {model.target_network: false}
           no replay: {data.capacity: 11}  # only the ten newest transitions
+      # Long enough to tell whether it needs five times as many steps. The schedules keep their lengths.
+      - config: dqn/cartpole
+        seeds: 3
+        seconds: 80
+        set: {steps: 4e5, model.epsilon_decay: [0, 0.025], data.warmup_fraction: 0.0025}
+        tasks:
+          CartPole ablation: CartPole-v1
+        variants:
+          no replay for longer: {data.capacity: 11}
       - config: cliffwalk.yaml
         seeds: 10
         seconds: 3

@@ -1,6 +1,7 @@
 """Building environments from an `EnvConfig`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,24 +12,36 @@ from research import imports
 from research.envs import atari
 from research.envs.batched import Envs, LoopEnvs, SingleView, VectorEnvs
 from research.envs.config import EnvConfig
-from research.errors import InputError, import_extra, unknown
+from research.errors import InputError, RunError, described, import_extra, unknown
 
 
 def make_envs(config: EnvConfig, count: int, evaluation: bool = False) -> Envs:
     """`count` environments, or as many as a ready vector environment of fixed size has."""
-    env = _make(config, count, evaluation)
-    if config.protocol:
-        protocol = atari.protocol_with(config.protocol, config.kwargs)
-        return atari.AtariEnvs(env, config.frame_stack or protocol.frame_stack, protocol)
-    if isinstance(env, VectorEnv):
-        return VectorEnvs(env, config.frame_stack or 1)
-    return LoopEnvs([env, *(_make(config, 1, evaluation) for _ in range(count - 1))], config.frame_stack or 1)
+    with _explained(config):
+        env = _make(config, count, evaluation)
+        if config.protocol:
+            protocol = atari.protocol_with(config.protocol, config.kwargs)
+            return atari.AtariEnvs(env, config.frame_stack or protocol.frame_stack, protocol)
+        if isinstance(env, VectorEnv):
+            return VectorEnvs(env, config.frame_stack or 1)
+        return LoopEnvs([env, *(_make(config, 1, evaluation) for _ in range(count - 1))], config.frame_stack or 1)
 
 
 def make_single(config: EnvConfig, evaluation: bool = False) -> gymnasium.Env:
     """One ordinary Gymnasium environment. It gives single frames; a loaded policy stacks them itself."""
-    env = _make(config, 1, evaluation)
+    with _explained(config):
+        env = _make(config, 1, evaluation)
     return SingleView(env) if isinstance(env, VectorEnv) else env
+
+
+@contextmanager
+def _explained(config: EnvConfig) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot make and reset the environment {config.id}: {described(error)}") from error
 
 
 def _make(config: EnvConfig, count: int, evaluation: bool) -> Any:
@@ -36,10 +49,7 @@ def _make(config: EnvConfig, count: int, evaluation: bool) -> Any:
     if config.protocol:
         env = atari.make_vector(config.id, atari.protocol_with(config.protocol, config.kwargs), count, evaluation)
     else:
-        try:
-            env = _constructor(config.id, count)(**config.kwargs)
-        except (TypeError, ImportError, gymnasium.error.Error) as error:
-            raise InputError(f"Cannot make the environment {config.id}: {error}") from error
+        env = _constructor(config.id, count)(**config.kwargs)
     for wrapper in config.wrappers:
         env = imports.build(wrapper, env)
     if not isinstance(env, gymnasium.Env | VectorEnv):

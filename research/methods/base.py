@@ -106,6 +106,9 @@ class Method(LightningModule):
         # Lightning's own clipping refuses fused optimisers under mixed precision.
         limit = gradient_clip_val or self.max_grad_norm
         if limit:
+            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+            if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
+                scaler.unscale_(optimizer)  # Lightning leaves that to a fused optimiser's step, which is too late
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             if gradient_clip_val and gradient_clip_algorithm == "value":
                 torch.nn.utils.clip_grad_value_(parameters, limit)

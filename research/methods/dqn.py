@@ -138,9 +138,10 @@ class DQN(Method):
             loss = nn.functional.huber_loss(q, target, reduction="none")
         else:
             loss = 0.5 * nn.functional.mse_loss(q, target, reduction="none")
-        q = q.detach()
-        metrics = {"q": q.mean()} if self.is_logged_update else {}
-        return {"loss": (batch.weight * loss).mean(), "priority": (target - q).abs(), "metrics": metrics}
+        metrics = {"q": q.detach().mean()} if self.is_logged_update else {}
+        if self.settings.priorities == "uniform":
+            return {"loss": loss.mean(), "metrics": metrics}
+        return {"loss": (batch.weight * loss).mean(), "priority": (target - q.detach()).abs(), "metrics": metrics}
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:

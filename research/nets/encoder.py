@@ -43,10 +43,19 @@ class Encoder(nn.Module):
             own = torso and not self.images
             torsos.append(_build(torso, shapes[-1]) if torso and own else MLP(shapes[-1], hidden, activation))
         self.torsos = nn.ModuleList(torsos)
+        (name, entry), *others = entries.items()
+        is_plain = not (others or torso) and (entry["kind"], entry["dtype"], entry.get("scale")) == (
+            "vector",
+            "float32",
+            1,
+        )
+        self.plain_vector = name if is_plain else None
         self.features = sum(map(_output_size, torsos, shapes))
 
     def forward(self, rows: Mapping[str, Tensor]) -> Tensor:
         """Rows with any leading axes, such as [T, B], give [T, B, features]."""
+        if self.plain_vector and (values := rows[self.plain_vector]).dim() == 2:  # where overhead counts most
+            return self._modules["torsos"]._modules["0"](values)  # type: ignore[union-attr,misc]
         inputs = [(_scaled(rows[name], entry), 3) for name, entry in self.images.items()]
         if self.vectors:
             inputs.append((_join([_as_vector(rows[name], entry) for name, entry in self.vectors.items()]), 1))

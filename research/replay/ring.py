@@ -50,6 +50,8 @@ class Ring:
         """Positions in the flat columns, for arrays or tensors."""
         if isinstance(steps, Tensor):
             return steps.remainder(self.length).add(streams, alpha=self.length)
+        if len(self.cursor) == 1:  # a third of the work, where rounds are smallest
+            return steps % self.length
         return streams * self.length + steps % self.length
 
     def put(self, index: np.ndarray, values: Mapping[str, Tensor | np.ndarray]) -> None:

@@ -103,7 +103,9 @@ class Windows:
     def _may_start(self, streams: np.ndarray, starts: np.ndarray, episode_step: np.ndarray) -> np.ndarray:
         if self.window.cross_episodes:
             return (starts >= self.window.prefix) & ((starts - self.window.prefix) % self.window.stride == 0)
-        valid = (starts >= 0) & (episode_step % self.window.stride == 0)
+        valid = starts >= 0
+        if self.window.stride > 1:
+            valid &= episode_step % self.window.stride == 0
         if self.window.length > 1:  # no transition leaves an episode's last row
             valid &= self.store.peek("episode_step", self.store.index(streams, starts + 1)) > 0
         return valid

@@ -35,15 +35,19 @@ class Acting:
 
     def __enter__(self) -> None:
         """Act in evaluation mode, without gradients. `Module.eval` is too slow to call on every round."""
-        self._modes = [module.training for module in self._modules]
-        for module in self._modules:
-            vars(module)["training"] = False
-        self._no_gradients = torch.inference_mode()
-        self._no_gradients.__enter__()
+        self._uses_torch = self.traced is None or self.traced.lowered is None or self.traced.is_stale
+        if self._uses_torch:
+            self._modes = [module.training for module in self._modules]
+            for module in self._modules:
+                vars(module)["training"] = False
+            self._no_gradients = torch.inference_mode()
+            self._no_gradients.__enter__()
         if self.traced is not None:
-            self.traced.prepare(self.row, self.state)
+            self.traced.prepare(self.row, self.state, retrace=self._uses_torch and self.traced.is_stale)
 
     def __exit__(self, *error: Any) -> None:
+        if not self._uses_torch:
+            return
         self._no_gradients.__exit__(*error)
         for module, training in zip(self._modules, self._modes, strict=True):
             vars(module)["training"] = training

@@ -1,6 +1,9 @@
 """What the engine asks of any source of rows."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +47,16 @@ class Heartbeat:
     """When a simulator was last heard from, while one is being waited for. A watchdog thread reads it."""
 
     waiting_since: float | None = None
+    allowance = 0.0  # seconds on top of the timeout
+
+    @contextmanager
+    def slow_work(self) -> Iterator[None]:
+        """Starting, saving or restoring simulators, which may take longer than any step."""
+        self.waiting_since, self.allowance = time.monotonic(), 60.0
+        try:
+            yield
+        finally:
+            self.waiting_since, self.allowance = None, 0.0
 
 
 HEARTBEAT = Heartbeat()

@@ -2,9 +2,7 @@
 
 import math
 import time
-import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ import torch
 
 from research.envs import EnvConfig, make_envs
 from research.envs.batched import Arrays
-from research.errors import Diverged, InputError, RunError
+from research.errors import Diverged, InputError, RunError, described
 from research.policy import Policy
 from research.rows import Chunk, Columns, blank_row
 from research.sources.acting import Acting, example_row
@@ -41,7 +39,8 @@ class Collector(Source):
         evaluation: bool = False,
     ) -> None:
         self.env, self.overlap, self.preempt_share = env, overlap, preempt_share
-        self.envs = make_envs(env, count, evaluation)
+        with HEARTBEAT.slow_work():
+            self.envs = make_envs(env, count, evaluation)
         self.spec, self.streams = self.envs.codec.spec, self.envs.count
         row = {name: values.numpy() for name, values in blank_row(self.spec, self.streams, stacked=False).items()}
         row |= {"raw_reward": np.zeros(self.streams), "is_last": row["is_first"]}
@@ -130,11 +129,7 @@ class Collector(Source):
         except (InputError, RunError):
             raise
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raise RunError(
-                f"The environment {self.env.id} raised {type(error).__name__}: {error} "
-                f"({Path(place.filename).name}, line {place.lineno})"
-            ) from error
+            raise RunError(f"The environment {self.env.id} raised {described(error)}") from error
 
     def _check_finite(self, arrays: Arrays, recorded: list[Columns], request: Request) -> None:
         faults = []

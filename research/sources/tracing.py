@@ -43,10 +43,14 @@ class TracedPolicy:
         self.output_names = list(outputs)
         return [*outputs.values(), *(state[name] for name in self.state_names)]
 
-    def prepare(self, row: Columns, state: Columns) -> None:
+    @property
+    def is_stale(self) -> bool:
+        """A weight that was replaced, as by `weight.data = ...`, is not the one that NumPy sees."""
+        return any(table[name].data_ptr() != address for table, name, address in self._addresses)
+
+    def prepare(self, row: Columns, state: Columns, retrace: bool) -> None:
         """Call whenever the weights or the context may have changed."""
-        # A weight that was replaced, as by `weight.data = ...`, is no longer the one that NumPy sees.
-        if any(table[name].data_ptr() != address for table, name, address in self._addresses):
+        if retrace:
             self._trace(row, state)
         if self.lowered is not None:
             self.lowered.prepare(*self.context.values())

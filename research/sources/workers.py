@@ -188,7 +188,8 @@ class Workers(Source):
         answers = []
         for worker, link in enumerate(self.links):
             try:
-                answers.append(_unpack(link.receive()))
+                with HEARTBEAT.slow_work():
+                    answers.append(_unpack(link.receive()))
             except ActorDied as death:
                 self._replace(worker, death)
                 answers.append(None)

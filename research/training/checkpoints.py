@@ -84,7 +84,9 @@ def find(folder: RunFolder, replay_dir: Path | None) -> tuple[Path, dict[str, An
             log.warning(f"Falling back to the checkpoint before it, {path}.")
         return path, checkpoint
     if problems:
-        raise InputError(f"{problems[0]}\nRestore it, or go on with an empty replay: --run.save_replay false")
+        raise InputError(
+            f"{problems[0]}\nRestore it, on a disk that all nodes share, or go on without: --run.save_replay false"
+        )
     if folder.last.exists() or folder.previous.exists():
         raise InputError(f"No checkpoint in {folder.checkpoints} can be read. Restore one, or choose another --out.")
     return None

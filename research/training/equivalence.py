@@ -24,7 +24,7 @@ from research.training.strategies import build_trainer
 
 LEARNING_RATE = 0.01  # of plain SGD; Adam would hide a gradient that is wrong by a factor
 TOLERANCE = 1e-6
-SETUPS = {
+SETUPS: dict[str, dict[str, Any]] = {
     "accumulation": {"accumulate_grad_batches": 4},
     "two ranks": {"devices": 2},
     "two ranks with accumulation": {"devices": 2, "accumulate_grad_batches": 2},

@@ -70,8 +70,15 @@ class Evaluation(RoundCallback):
 
     def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
         due = self.every and rounds.used // self.every > self.evaluated_at // self.every
-        if not (due or rounds.finished or trainer.should_stop):
-            return
+        if due or rounds.finished or trainer.should_stop:
+            self._evaluate(trainer, rounds)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        rounds = trainer.datamodule.rounds  # type: ignore[attr-defined]
+        if rounds.counters.round_open:  # the Trainer stopped within a round, as `max_steps` makes it
+            self._evaluate(trainer, rounds)
+
+    def _evaluate(self, trainer: Trainer, rounds: Rounds) -> None:
         started, self.evaluated_at = time.monotonic(), rounds.used
         policy = self.policy.copy.to(rounds.method.device)
         policy.load_state_dict(self.policy.weights())

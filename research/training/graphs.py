@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from research import generators
 from research.methods import Method
+from research.nets import Encoder
 from research.policy import Policy
 from research.replay import Sampler
 from research.rows import Columns
@@ -23,6 +25,21 @@ TOLERANCE = 0.05  # of the eager change; some kernels sum in an order that varie
 
 class NotCapturable(Exception):
     """The graph does not do what eager execution does."""
+
+
+class GpuTuning(Callback):
+    """TF32, cuDNN's search for algorithms, and if asked, compiled encoders."""
+
+    def __init__(self, compile_encoders: bool) -> None:
+        self.compile_encoders = compile_encoders
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if pl_module.device.type == "cuda":
+            torch.set_float32_matmul_precision("high")
+            torch.backends.cudnn.benchmark = True
+            for module in pl_module.modules():
+                if self.compile_encoders and isinstance(module, Encoder):
+                    module.compile(dynamic=False)
 
 
 def record(function: Callable[[], None]) -> Callable[[], None]:

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from multiprocessing import connection
 from typing import Any
 
+import psutil
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from torch import distributed
 
@@ -83,7 +84,8 @@ def _watch(children: list[Any], done: threading.Event) -> None:
     while running:
         for sentinel in connection.wait(list(running)):
             rank, child = running.pop(sentinel)
-            if not done.wait(GRACE_SECONDS) and child.exitcode:
+            # If a signal ends the fork server, its living children read as dead too.
+            if not done.wait(GRACE_SECONDS) and child.exitcode and not psutil.pid_exists(child.pid):
                 message = f"error: Local rank {rank} ended with status {child.exitcode}. The same command continues."
                 print(message, file=sys.stderr, flush=True)
                 os._exit(1)

@@ -46,7 +46,6 @@ class Recorder(RoundCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.trainer = trainer
-        self.stopping.install()
         self.saved_at = self.shown_at = time.monotonic()
         if trainer.is_global_zero:
             for source, table in self.tables.items():
@@ -117,6 +116,9 @@ class Recorder(RoundCallback):
         for table in self.tables.values():
             with contextlib.suppress(OSError):  # on a full disk, keep the error that named it
                 table.close()
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["callbacks"].pop("Timer", None)  # `max_time` is for one command, or the next could never start
 
     def state_dict(self) -> dict[str, Any]:
         return {"lengths": self.lengths, "best": self.best}

@@ -22,7 +22,6 @@ from research import generators
 from research.errors import Diverged, InputError, Interrupted, RunError, unknown
 from research.files import dump_yaml, write_text
 from research.methods import Method
-from research.nets import Encoder
 from research.overrides import FREE_KEYS, flatten
 from research.records import Score
 from research.training import checkpoints, launch, loggers, saved
@@ -37,6 +36,7 @@ from research.training.config import (
 from research.training.datamodule import ReplayDataModule
 from research.training.evaluation import Evaluation
 from research.training.folder import RunFolder, provenance
+from research.training.graphs import GpuTuning
 from research.training.recorder import Progress, Recorder
 from research.training.stopping import Stopping
 from research.training.strategies import as_list, build_trainer
@@ -94,8 +94,6 @@ def fit(config: Config, out: Path | str, progress: Progress | None = None) -> di
         cluster = getattr(trainer.strategy, "cluster_environment", None)
         if cluster is not None and not cluster.creates_processes_externally:
             cleanup.enter_context(launch.local_ranks(trainer.num_devices, fit, config, out))
-        if trainer.strategy.root_device.type == "cuda":
-            _tune_for_gpu(method, settings.compile)
         return _train(trainer, method, data, recorder, checkpoint)
 
 
@@ -141,6 +139,9 @@ def _continue_from(folder: RunFolder, config: Config) -> None:
     steps, old_steps = config["data"]["steps"], old["data"]["steps"]
     if steps < old_steps:
         changes.append(f"data.steps: {old_steps} -> {steps} (a run can only be extended)")
+    for section, key in (("data", "schedule_steps"), ("run", "init_from")):  # these may be left unsaid
+        if config[section][key] not in (None, old[section][key], old_steps):
+            changes.append(f"{section}.{key}: {old[section][key]!r} -> {config[section][key]!r}")
     if changes:
         listed = "\n".join(f"  {line}" for line in changes[:10])
         raise InputError(f"{folder.path} holds a run with other settings:\n{listed}\nUse those, or another --out.")
@@ -164,8 +165,10 @@ def _trainer(config: Config, folder: RunFolder, data: ReplayDataModule, method: 
         arguments["callbacks"].append(
             Evaluation(data.env, settings.eval_episodes, settings.eval_every, recorder.on_evaluation)
         )
-    arguments["callbacks"].append(recorder)
-    return build_trainer(arguments, method)
+    arguments["callbacks"] += [GpuTuning(settings.compile), recorder]
+    trainer = build_trainer(arguments, method)
+    vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None  # `Stopping` has the signals
+    return trainer
 
 
 def _open(folder: RunFolder, config: Config, data: ReplayDataModule, trainer: Trainer) -> Path | None:
@@ -199,14 +202,6 @@ def _open(folder: RunFolder, config: Config, data: ReplayDataModule, trainer: Tr
             ):  # or the next save would keep it, and drop the good one
                 folder.last.replace(folder.last.with_suffix(".damaged"))
     return found[0] if found else None
-
-
-def _tune_for_gpu(method: Method, compile_encoders: bool) -> None:
-    torch.set_float32_matmul_precision("high")
-    torch.backends.cudnn.benchmark = True
-    for module in method.modules():
-        if compile_encoders and isinstance(module, Encoder):
-            module.compile(dynamic=False)
 
 
 def _train(

@@ -13,6 +13,7 @@ from research.sources.base import HEARTBEAT
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 GRACE_SECONDS = 5.0
+SECONDS_AFTER_SIGNAL = 25.0  # SLURM kills 30 s after its SIGTERM
 
 
 class Stopping:
@@ -28,7 +29,7 @@ class Stopping:
         self._done = threading.Event()
 
     def __enter__(self) -> Self:
-        self.install()
+        self._install()
         threading.Thread(target=self._watch, daemon=True).start()
         return self
 
@@ -37,14 +38,13 @@ class Stopping:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def install(self) -> None:
-        """Call again once training has started, since Lightning installs its handlers just before."""
+    def _install(self) -> None:
         if threading.current_thread() is threading.main_thread():
             handlers = dict.fromkeys(STOP_SIGNALS, self._on_signal)
             if hasattr(signal, "SIGALRM"):
                 handlers[signal.SIGALRM] = self._on_hang
             for number, handler in handlers.items():
-                self._handlers.setdefault(number, signal.signal(number, handler))
+                self._handlers[number] = signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         # One Ctrl-C can arrive twice, from the terminal and from a parent.
@@ -54,19 +54,31 @@ class Stopping:
             raise Interrupted("Stopped by a second Ctrl-C, without saving. The last checkpoint is intact.")
 
     def _on_hang(self, number: int, frame: FrameType | None) -> None:
-        raise RunError(self._hang_message())
+        raise self._hang_error()
 
-    def _hang_message(self) -> str:
-        waited = "the signal" if self.signal_name else f"run.timeout_seconds = {self.timeout_seconds:g}"
-        return f"The environment hangs: it gave no answer within {waited}. The last checkpoint is intact."
+    def _hang_error(self) -> RunError:
+        if self.signal_name:
+            return Interrupted(
+                f"Stopped by {self.signal_name} without saving: the environment hangs, or its round took over "
+                f"{SECONDS_AFTER_SIGNAL:g} s more. The last checkpoint is intact."
+            )
+        return RunError(
+            f"The environment hangs: it gave no answer within run.timeout_seconds = {self.timeout_seconds:g}. "
+            "The last checkpoint is intact."
+        )
+
+    def _is_overdue(self) -> bool:
+        since, now = HEARTBEAT.waiting_since, time.monotonic()
+        if since is None:
+            return False
+        ignores_signal = self.signal_name and now - max(since, self._signalled_at) > SECONDS_AFTER_SIGNAL
+        return bool(ignores_signal) or now - since > self.timeout_seconds + HEARTBEAT.allowance
 
     def _watch(self) -> None:
         while not self._done.wait(min(self.timeout_seconds / 4, 1.0)):
-            since = HEARTBEAT.waiting_since
-            limit = min(self.timeout_seconds, 4 * GRACE_SECONDS) if self.signal_name else self.timeout_seconds
-            if since is not None and time.monotonic() - since > limit:
+            if self._is_overdue():
                 if signal.getsignal(getattr(signal, "SIGALRM", signal.SIGINT)) == self._on_hang:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGALRM)
                 if not self._done.wait(GRACE_SECONDS):  # it is stuck where Python cannot interrupt
-                    print(f"error: {self._hang_message()}", file=sys.stderr, flush=True)
+                    print(f"error: {self._hang_error()}", file=sys.stderr, flush=True)
                     os._exit(1)

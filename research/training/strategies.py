@@ -40,6 +40,10 @@ def build_trainer(arguments: dict[str, Any], method: Method) -> Trainer:
     for name in ("accumulate_grad_batches", "num_nodes"):
         if arguments[name] < 1:
             raise InputError(f"trainer.{name} must be at least 1, not {arguments[name]}.")
+    if arguments["accelerator"] == "mps":
+        raise InputError("trainer.accelerator mps is not supported, since priorities and statistics need float64.")
+    if arguments["accelerator"] == "auto" and not torch.cuda.is_available():
+        arguments["accelerator"] = "cpu"  # Lightning would take Apple's GPU
     choice = arguments["strategy"]
     try:
         if choice in ("auto", "ddp", "fsdp"):
@@ -62,8 +66,8 @@ def build_trainer(arguments: dict[str, Any], method: Method) -> Trainer:
 def _count_ranks(arguments: dict[str, Any]) -> int:
     devices, accelerator = arguments["devices"], arguments["accelerator"]
     gpus, cores = torch.cuda.device_count(), os.cpu_count() or 1
-    if accelerator in ("gpu", "cuda") and not (gpus or (accelerator == "gpu" and torch.backends.mps.is_available())):
-        raise InputError("trainer.accelerator asks for a GPU, but this machine has none that torch can use.")
+    if accelerator in ("gpu", "cuda") and not gpus:
+        raise InputError("trainer.accelerator asks for a GPU, but this machine has no CUDA device.")
     on_gpus = gpus and accelerator in ("auto", "gpu", "cuda")
     if isinstance(devices, str) and not devices.isdigit():
         devices = (gpus if on_gpus else 1) if devices in ("auto", "-1") else devices.strip(",").split(",")

@@ -86,8 +86,8 @@ def test_the_manuals_method_is_short_sound_and_learns():
     assert sum(float(row["return"]) for row in table("run/episodes.csv")[-10:]) / 10 > 60
 
 
-def test_the_manuals_plain_lightning_example_runs():
-    names = {}
-    exec(block("python", "load_from_checkpoint").replace("20_000", "6_000"), names)
+def test_the_readmes_plain_lightning_example_runs():
+    readme, names = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8"), {}
+    exec(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0].replace("20_000", "6_000"), names)
     assert names["saver"].best_model_path.endswith("step=500.ckpt")
     assert names["method"].settings.double_q

@@ -58,7 +58,7 @@ def test_an_n_step_target_stops_at_its_episodes_end(terminated, expected):
 
 @pytest.mark.parametrize(("loss", "expected", "gradient"), [("huber", 0.5 * 4.5, -0.5), ("squared", 0.5 * 12.5, -2.5)])
 def test_the_loss_is_weighted_and_trains_only_the_taken_action(loss, expected, gradient):
-    method = tabular(ONLINE, TARGET, loss=loss)
+    method = tabular(ONLINE, TARGET, loss=loss, priorities="proportional")
     outputs = method.training_step(batch([0, 1], [0, 1], weight=0.5), 0)
     outputs["loss"].backward()
     assert (outputs["loss"].item(), outputs["priority"].item()) == (expected, 5)

@@ -48,6 +48,12 @@ def test_evaluating_during_training_does_not_change_it():
     assert_identical(weights("plain"), weights("watched"))
 
 
+def test_a_run_that_the_trainer_stops_is_still_scored():
+    result = train("r2d2", "run", trainer__max_steps=5)
+    assert (result["status"], result["updates"], result["stopped_early"]) == ("finished", 5, True)
+    assert result["score"] == float(table("run/evaluations.csv")[-1]["return"])
+
+
 def test_the_default_folder_follows_the_settings(capsys):
     for gamma in ("0.9", "0.9", "0.5"):
         assert main(["fit", "dqn/cartpole", "--steps", "1e2", "--model.gamma", gamma]) == 0
@@ -143,6 +149,7 @@ def test_every_shipped_config_resolves(name):
         ("fit dqn/cartpole --env nowhere:Thing-v0", "Cannot import 'nowhere'"),
         ("fit dqn/cartpole --env Pendulum-v1", "DQN needs discrete actions"),
         ("fit dqn/cartpole --data.env.kwargs.lenght 3", "lenght"),
+        ("fit dqn/cartpole --env FrozenLake-v1 --data.env.kwargs.map_name 5x5", "KeyError: '5x5'"),
         ("fit dqn/cartpole --data.capacity 1e12", "GB is free in memory"),
         ("fit dqn/cartpole --data.workers 2", "multiple of data.workers"),
         ("fit dqn/cartpole --trainer.accumulate_grad_batches 3", "cannot be divided"),

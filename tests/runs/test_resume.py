@@ -14,6 +14,7 @@ import torch
 from research.cli import main
 from research.training import checkpoints
 from research.training.folder import RunFolder
+from research.training.rounds import Rounds
 from support import TINY, Command, assert_identical, summary, table, tiny_arguments, train, wait_for, weights
 
 EVERY_ROUND = {"run__checkpoint_seconds": 0}
@@ -165,6 +166,25 @@ def test_a_running_run_refuses_a_second_command_and_leaves_no_worker_behind(numb
         assert Path("run/.lock").exists()
 
 
+def signal_while_starting():
+    start = Rounds.start
+    Rounds.start = lambda *arguments: (os.kill(os.getpid(), signal.SIGTERM), start(*arguments))
+
+
+def test_a_signal_during_start_up_saves_too():
+    command = Command(tiny_arguments("ppo", "run"), signal_while_starting)
+    assert command.finish() == 1
+    assert "and saved" in command.output
+
+
+def test_a_run_stopped_by_max_time_goes_on_under_the_same_command():
+    arguments, steps = tiny_arguments("dqn", "run", steps=10**7, trainer__max_time="00:00:00:01"), [0]
+    for _ in range(2):
+        assert main(arguments) == 1
+        assert summary("run")["env_steps"] > steps[-1]
+        steps.append(summary("run")["env_steps"])
+
+
 def limit_file_size():
     """Writes then fail with an error from the system, as on a full disk."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -233,9 +253,10 @@ def test_a_worker_that_keeps_dying_stops_the_run(capsys):
 
 def test_changed_settings_are_refused_with_their_differences(capsys):
     arguments = killed("dqn")
-    assert main([*arguments, "--model.gamma", "0.5", "--seed", "4", "--steps", "300"]) == 2
+    assert main([*arguments, "--model.gamma", "0.5", "--seed", "4", "--steps", "300", "--init-from", "run"]) == 2
     error = capsys.readouterr().err
     assert all(line in error for line in ("model.gamma: 0.99 -> 0.5", "seed: 0 -> 4", "data.steps: 600 -> 300"))
+    assert "run.init_from: None -> 'run'" in error
     Path("run").rename("moved")
     assert (
         main([*arguments, "--out", "moved", "--trainer.logger", "CSVLogger", "--trainer.logger.save_dir", "logs"]) == 0
