@@ -36,7 +36,7 @@ def figures(results):
     axes.plot(normalised_scores(results, variants), variants, "x", label="here")
     axes.set(xlabel="mean score: a random policy is 0, and a task's best run 1")
     axes.invert_yaxis()
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return {"objectives": figure}
 
 

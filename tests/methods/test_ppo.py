@@ -267,6 +267,20 @@ def test_each_rounds_first_ratio_is_one(name, settings):
     assert max(gaps) < 1e-4
 
 
+def test_appraising_a_rollout_in_parts_repeats_the_actors_log_probabilities(monkeypatch):
+    monkeypatch.setattr("research.methods.ppo.ROWS_AT_ONCE", 25)
+    appraise, gaps = PPO.appraise, []
+
+    def compared(self, rollout):
+        results = appraise(self, rollout)
+        gaps.append(((results[1] - rollout["log_prob"][1:]) * rollout["mask"][1:]).abs().max())
+        return results
+
+    monkeypatch.setattr(PPO, "appraise", compared)
+    fitted("ppo_recurrent", steps=250)
+    assert max(gaps) < 1e-4
+
+
 def test_a_users_torso_keeps_its_weights_and_ours_is_orthogonal():
     network = build("ppo", model__torso="tasks.PretrainedTorso")[0].network
     assert torch.equal(network.critic.encoder.torsos[0].frozen.weight.flatten(), torch.arange(32).sin())
@@ -286,6 +300,14 @@ def test_the_learning_rate_follows_the_budget():
 @pytest.mark.parametrize(("target", "weight"), [(1e-12, 16), (10, 1 / 16)])
 def test_the_kl_weight_adapts_once_a_round(target, weight):
     assert fitted("ppo_continuous", steps=192, model__kl_target=target).kl_weight == weight
+
+
+def test_the_kl_is_that_of_the_latest_epochs_real_steps():
+    method = PPO(SPEC, objective="adaptive_kl")
+    for epoch, kl in [(0, 100.0), (1, 1.0), (1, 2.0)]:
+        batch = Batch({"mask": torch.tensor([[True, False]])}, torch.ones(2), shared={"epoch": torch.tensor(epoch)})
+        method.track_kl(batch, {"kl": torch.full((1, 2), kl)})
+    assert method.epoch_kl.tolist() == [1, 3, 2]
 
 
 @pytest.mark.parametrize(("stop_kl", "updates"), [(1e-5, 4 * 2), (10, 4 * 6)])
