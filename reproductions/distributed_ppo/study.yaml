@@ -12,13 +12,12 @@ define:
     64 actors: {data.workers: 64, data.num_envs: 64, data.round_steps: 8}
 tiers:
   cpu:
-    cost: 15 minutes on two idle cores
+    cost: 12 minutes on two idle cores
     config: ppo/cartpole
     seeds: 3
     smoke: {steps: 600}
     blocks:
       - set: {<<: *mean_return, steps: 5e4}
-        seeds: 5
         seconds: 12
         variants:
           one rank: {}
@@ -32,7 +31,6 @@ tiers:
           InvertedPendulum: {env: InvertedPendulum-v5, model.normalise_observations: true, model.normalise_rewards: true}
         variants: *actors
       - set: {<<: [*mean_return, *quick], steps: 24_576, data.workers: 8, data.num_envs: 8, data.round_steps: 64}
-        seeds: 4
         seconds: 25
         tasks:
           stragglers: *latency

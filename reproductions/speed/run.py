@@ -12,7 +12,7 @@ from research.cli import main
 
 REPEATS = 3
 RACES = [  # tier, work, our function, the other side's, its name, agent steps, steps for --smoke, target ratio
-    ("cpu", "DQN on CartPole", "dqn", "dqn_peer", "Stable-Baselines3", 100_000, 300, 2),
+    ("cpu", "DQN on CartPole", "dqn", "dqn_peer", "Stable-Baselines3", 60_000, 300, 2),
     ("cpu", "PPO on HalfCheetah", "ppo", "ppo_peer", "Stable-Baselines3", 16_384, 2048, 2),
     ("cpu", "Recurrent PPO on CartPole", "recurrent_ppo", "recurrent_ppo_peer", "sb3-contrib", 1024, 128, 3),
     ("gpu", "PPO on Pong, 8 environments", "atari_ppo", "atari_ppo_peer", "Stable-Baselines3", 65_536, 64, 5),

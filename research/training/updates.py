@@ -143,8 +143,8 @@ class Updates(RoundCallback):
             if "loss" in returned:
                 values["loss"] = returned["loss"] * len(results)  # Lightning divided it
             if "version" in batch:
-                version = (batch["version"].double() * batch["mask"]).sum() / batch["mask"].sum()
-                values["parameter_lag"] = self.rounds.counters.updates - version
+                lag = (self.rounds.counters.updates - batch["version"]) * batch["mask"]
+                values["parameter_lag"] = lag.sum() / batch["mask"].sum().clamp(min=1)
             for name, value in values.items():
                 metrics[name] = metrics.get(name, 0) + torch.as_tensor(value).detach().float() / len(results)
         return metrics
