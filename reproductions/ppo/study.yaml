@@ -28,7 +28,7 @@ tiers:
         variants:
           clipped: {}
       - config: ppo/mujoco
-        seeds: 4
+        seeds: 3
         seconds: 300
         variants:
           clipped: {}
