@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator, NullFormatter
 
 from research.files import atomic_write
 from research.studies.analysis import Analysis, band
@@ -46,6 +46,11 @@ def style() -> Iterator[None]:
 
 def save(figure: Figure, stem: Path) -> None:
     """Write `stem`.png and `stem`.pdf."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
+        # Matplotlib writes these labels as mathematics, which is off so that names stay text.
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            axis.set_major_formatter("{x:,g}")
+        axis.set_minor_formatter(NullFormatter())
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # laid out once, not again for each format
     for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):

@@ -132,6 +132,10 @@ def print_report(analysis: Analysis, out: Path, images: list[Path]) -> None:
     verdicts = analysis.verdicts
     if verdicts:
         names = [(each.claim.statement or each.claim.claim) + " (rerun)" * each.rerun for each in verdicts]
+        names = [
+            f"{name} ({each.claim.task})" if names.count(name) > 1 else name
+            for name, each in zip(names, verdicts, strict=True)
+        ]
         rows = [
             [name, str(each.interval), each.needs, each.verdict] for name, each in zip(names, verdicts, strict=True)
         ]
