@@ -1,7 +1,7 @@
 """Finding a config, and changing it by dotted keys. Nothing here imports torch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -85,3 +85,9 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{name}"] = value
     return flat
+
+
+def changed_settings(before: Mapping[str, Any], after: Mapping[str, Any], chosen: Collection[str] | None) -> list[str]:
+    """One line for each difference. A setting added since `before` was saved is none, unless it is among `chosen`."""
+    keys = [key for key in {**before, **after} if key in before or chosen is None or key in chosen]
+    return [f"{key}: {before.get(key)!r} -> {after.get(key)!r}" for key in keys if before.get(key) != after.get(key)]

@@ -14,7 +14,7 @@ from research.files import dump_yaml, write_text
 from research.studies.design import Cell
 from research.studies.processes import Tell, handling_stop_signals
 from research.training import run
-from research.training.config import Config, resolve
+from research.training.config import Config, chosen_keys, resolve
 from research.training.folder import RunBusy as RunBusy
 from research.training.folder import RunFolder, provenance
 
@@ -35,6 +35,10 @@ def resolve_all(tell: Tell, cells: list[Cell]) -> list[Config]:
     return configs
 
 
+def resolve_with_choices(tell: Tell, cells: list[Cell]) -> list[tuple[Config, list[str]]]:
+    return [(config, chosen_keys(config)) for config in resolve_all(tell, cells)]
+
+
 def validate_all(tell: Tell, configs: dict[str, Config]) -> None:
     for name, config in configs.items():
         try:
@@ -46,7 +50,7 @@ def validate_all(tell: Tell, configs: dict[str, Config]) -> None:
 
 
 def train(tell: Tell, config: Config, out: Path, config_file: Path | None, keep_replay: bool) -> None:
-    """With `config_file`, the run gets a command of its own, since Lightning starts ranks by repeating `sys.argv`."""
+    """With `config_file`, the run gets a command of its own, since it starts further ranks."""
     logging.getLogger("research").addHandler(logging.StreamHandler())
     logging.getLogger("research").setLevel(logging.INFO)
     if config_file:

@@ -11,7 +11,7 @@ import filelock
 
 from research.errors import InputError
 from research.files import write_text
-from research.overrides import FREE_KEYS, flatten
+from research.overrides import FREE_KEYS, changed_settings, flatten
 
 FORMAT = 1
 MANIFEST, LOCK = "study.json", ".study.lock"
@@ -37,6 +37,7 @@ class Group:
     seeds: list[int]
     rerun_seeds: list[int] = field(default_factory=list)
     seconds: float | None = None
+    chosen: list[str] | None = None  # the config's keys that are not at their defaults
 
     def run_folder(self, out: Path, seed: int) -> Path:
         return out / "runs" / folder_name(self.variant) / folder_name(self.task) / f"seed-{seed}"
@@ -75,7 +76,7 @@ class Manifest:
             self.changes = sorted({*self.changes, *other.changes})
         for group in self.groups:
             if old := groups.get((group.variant, group.task)):
-                if changes := differences(old.config, group.config):
+                if changes := differences(old, group):
                     listed = "\n".join(f"  {line}" for line in changes[:10])
                     raise InputError(
                         f"{origin} holds {group.variant!r} on {group.task!r} with other settings:\n{listed}\n"
@@ -95,10 +96,8 @@ def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings if key in kept or not (key == "seed" or FREE_KEYS.fullmatch(key))}
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    before, after = learning_settings(old), learning_settings(new)
-    keys = [key for key in before | after if before.get(key) != after.get(key)]
-    return [f"{key}: {before.get(key)!r} -> {after.get(key)!r}" for key in keys]
+def differences(old: Group, new: Group) -> list[str]:
+    return changed_settings(learning_settings(old.config), learning_settings(new.config), new.chosen)
 
 
 def read_manifest(out: Path) -> Manifest | None:
@@ -129,11 +128,11 @@ def merge_into(out: Path, manifest: Manifest) -> None:
             held = f"{'a smoke test of ' * old.smoke}tier {old.tier} of {old.name}"
             raise InputError(f"{out} holds {held}. Choose another --out.")
         # A variant whose runs were deleted, or never began, is free to change.
-        ours = {(group.variant, group.task): group.config for group in manifest.groups}
+        ours = {(group.variant, group.task): group for group in manifest.groups}
         old.groups = [
             group
             for group in old.groups
-            if not differences(group.config, ours.get((group.variant, group.task), group.config))
+            if not differences(group, ours.get((group.variant, group.task), group))
             or any(group.run_folder(out, 0).parent.glob("seed-*"))
         ]
         manifest.absorb(old, out)

@@ -80,8 +80,8 @@ class Study:
         cells = [replace(cell, overrides=self._overrides(cell, prepared or [])) for cell in self.cells]
         timed = not (self.options.smoke or self.options.overrides)
         groups = [
-            Group(cell.variant, cell.task, config, cell.seeds, seconds=cell.seconds if timed else None)
-            for cell, config in zip(cells, processes.call("resolve_all", cells), strict=True)
+            Group(cell.variant, cell.task, config, cell.seeds, seconds=cell.seconds if timed else None, chosen=chosen)
+            for cell, (config, chosen) in zip(cells, processes.call("resolve_with_choices", cells), strict=True)
         ]
         places = [(place, number) for number, group in enumerate(groups) for place in range(len(group.seeds))]
         jobs = [Job(groups[number], groups[number].seeds[place], self.out) for place, number in sorted(places)]

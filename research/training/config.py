@@ -19,7 +19,7 @@ from research.envs import EnvConfig, atari
 from research.errors import InputError, check_choice, check_positive, check_range, unknown
 from research.files import parse_yaml, read_yaml, shipped
 from research.methods import Method
-from research.overrides import FREE_KEYS, find_config, flatten, full_key, set_value
+from research.overrides import FREE_KEYS, changed_settings, find_config, flatten, full_key, set_value
 from research.records import FORMAT, Score
 from research.training.datamodule import ReplayDataModule
 
@@ -234,8 +234,15 @@ def build_method(config: Config, spec: dict[str, Any]) -> Method:
     return method_class(config)(spec=spec, **copy.deepcopy(config["model"]["init_args"]))
 
 
+def chosen_keys(config: Config) -> list[str]:
+    """The keys that are not at their defaults."""
+    defaults = json.loads(json.dumps(flatten(parser_for(method_class(config)).get_defaults().as_dict()), default=str))
+    return [key for key, value in flatten(config).items() if key not in defaults or defaults[key] != value]
+
+
 def differences(old: Config, new: Config) -> list[str]:
     """The settings that differ in a way that bears on what is learned, one line each."""
-    before, after = flatten(old), flatten(new)
-    keys = [key for key in before | after if not FREE_KEYS.fullmatch(key) and before.get(key) != after.get(key)]
-    return [f"{key}: {before.get(key)!r} -> {after.get(key)!r}" for key in keys]
+    before, after = (
+        {key: each[key] for key in each if not FREE_KEYS.fullmatch(key)} for each in map(flatten, (old, new))
+    )
+    return changed_settings(before, after, chosen_keys(new))

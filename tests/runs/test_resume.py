@@ -264,6 +264,15 @@ def test_changed_settings_are_refused_with_their_differences(capsys):
     assert summary("moved")["exact"]
 
 
+def test_a_setting_added_since_a_run_began_is_no_change_while_at_its_default(capsys):
+    train("dqn", "run")
+    saved = Path("run/config.yaml")
+    saved.write_text(saved.read_text().replace("    double_q: false\n", ""))
+    assert main(tiny_arguments("dqn", "run", steps=700, model__double_q=True)) == 2
+    assert "model.double_q: None -> True" in capsys.readouterr().err
+    assert main(tiny_arguments("dqn", "run", steps=700)) == 0
+
+
 @pytest.mark.parametrize("discarded", [False, True])
 def test_more_steps_extend_a_run_while_its_schedules_hold(discarded):
     train("dqn", "run")
