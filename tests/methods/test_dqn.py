@@ -101,10 +101,10 @@ def test_it_learns_with_every_switch_on(priorities, tmp_path):
 
 def test_it_bootstraps_through_a_time_limit():
     method, data = build("dqn", env="tasks:Counter", data__env__kwargs={"length": 1}, **QUICK, model__hidden=[])
-    method.settings.target_period_updates = 5
+    method.settings.target_period_updates, method.settings.learning_rate = 5, 0.05
     method.online.head.actions.weight.requires_grad_(False).zero_()  # so both observations share one value
     plain_trainer().fit(method, data)
-    assert method.online({"obs": torch.zeros(1, 1)}).max().item() == pytest.approx(1 / (1 - 0.5), abs=0.25)
+    assert method.online({"obs": torch.zeros(1, 1)}).max().item() == pytest.approx(1 / (1 - 0.5), abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["dqn", "r2d2"])

@@ -127,5 +127,6 @@ def test_it_trains_beside_asynchronous_actors_and_logs_their_lag(tmp_path):
 def test_it_trains_on_atari(tmp_path):
     small = {"model.core_size": 8, "model.head_hidden": 8, "model.batch_size": 2, "data.num_envs": 2}
     small |= {"model.sequence_steps": 4, "model.overlap_steps": 2, "model.burn_in_steps": 2, "data.capacity": 100}
+    small |= {"data.env.kwargs.evaluation_frames": 80, "run.eval_episodes": 1}
     result = fit(resolve("r2d2/atari", small | {"steps": 60, "data.updates_per_step": 0.1, "run.threads": 1}), tmp_path)
     assert (result["status"], result["updates"] > 3) == ("finished", True)

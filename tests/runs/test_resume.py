@@ -178,7 +178,10 @@ def test_a_signal_during_start_up_saves_too():
 
 
 def test_a_run_stopped_by_max_time_goes_on_under_the_same_command():
-    arguments, steps = tiny_arguments("dqn", "run", steps=10**7, trainer__max_time="00:00:00:01"), [0]
+    arguments, steps = (
+        tiny_arguments("dqn", "run", steps=10**7, trainer__max_time="00:00:00:01", data__warmup_fraction=0),
+        [0],
+    )
     for _ in range(2):
         assert main(arguments) == 1
         assert summary("run")["env_steps"] > steps[-1]
