@@ -1,5 +1,5 @@
-# PPO for continuous control, at the settings of OpenAI Baselines and CleanRL, except that it bootstraps at time limits
-# and stretches its actions onto their bounds.
+# PPO for continuous control, at the settings of OpenAI Baselines and CleanRL.
+# Unlike them, it bootstraps at time limits and stretches its actions onto their bounds.
 model:
   class_path: research.methods.PPO
   init_args:

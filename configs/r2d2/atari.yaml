@@ -1,5 +1,5 @@
-# R2D2's network, items and protocol, tuned for one GPU and minutes. The paper's own settings, which take days,
-# are in reproductions/r2d2/study.yaml. Replay takes 7.4 GB.
+# R2D2's network, items and protocol, tuned for one GPU and minutes. Replay takes 7.4 GB.
+# The paper's own settings, which take days, are in reproductions/r2d2/study.yaml.
 model:
   class_path: research.methods.R2D2
   init_args:
