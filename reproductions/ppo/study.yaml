@@ -28,7 +28,7 @@ tiers:
         variants:
           clipped: {}
       - config: ppo/mujoco
-        seeds: 3
+        seeds: 4
         seconds: 300
         variants:
           clipped: {}
