@@ -1,13 +1,13 @@
 """Recurrence over sequences that run through the ends of episodes."""
 
-from itertools import pairwise
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from research.nets.recurrent import LSTM
 from research.rows import Columns
+
+MAX_PADDING = 4  # times the real steps
 
 
 class EpisodicLSTM(LSTM):
@@ -18,12 +18,20 @@ class EpisodicLSTM(LSTM):
         return unroll(inputs, state, is_first)
 
     def between_resets(self, inputs: Tensor, state: Columns, is_first: Tensor) -> Tensor:
-        resets = np.flatnonzero(is_first[1:].numpy().any(1)) + 1
-        outputs = []
-        for start, stop in pairwise([0, *resets.tolist(), len(inputs)]):
-            output, state = self(inputs[start:stop], _reset(state, is_first[start]))
-            outputs.append(output)
-        return torch.cat(outputs)
+        """One fused call, with each stretch between resets as a padded item of its own."""
+        (steps, items), begins = is_first.shape, is_first.T.numpy().copy()
+        begins[:, 0] = True
+        starts = np.flatnonzero(begins)  # along [B · T]
+        lengths = np.diff(starts, append=steps * items)
+        if lengths.max() * len(starts) > MAX_PADDING * steps * items:
+            return self.step_by_step(inputs, state, is_first)
+        rows = np.minimum(starts + np.arange(lengths.max())[:, None], steps * items - 1)  # [longest, stretches]
+        item, time = (torch.from_numpy(each) for each in np.divmod(rows, steps))
+        state = _reset({name: values[item[0]] for name, values in state.items()}, is_first[time[0], item[0]])
+        outputs, _ = self(inputs[time, item], state)
+        stretch = np.repeat(np.arange(len(starts)), lengths)
+        places = (np.arange(steps * items) - starts[stretch]) * len(starts) + stretch
+        return outputs.flatten(0, 1)[torch.from_numpy(places.reshape(items, steps).T)]
 
     def step_by_step(self, inputs: Tensor, state: Columns, is_first: Tensor) -> Tensor:
         outputs = []

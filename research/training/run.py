@@ -37,6 +37,7 @@ from research.training.datamodule import ReplayDataModule
 from research.training.evaluation import Evaluation
 from research.training.folder import RunFolder, provenance
 from research.training.graphs import GpuTuning
+from research.training.heap import steady_heap
 from research.training.recorder import Progress, Recorder
 from research.training.stopping import Stopping
 from research.training.strategies import as_list, build_trainer
@@ -94,6 +95,7 @@ def fit(config: Config, out: Path | str, progress: Progress | None = None) -> di
         cluster = getattr(trainer.strategy, "cluster_environment", None)
         if cluster is not None and not cluster.creates_processes_externally:
             cleanup.enter_context(launch.local_ranks(trainer.num_devices, fit, config, out))
+        cleanup.enter_context(steady_heap())
         return _train(trainer, method, data, recorder, checkpoint)
 
 
