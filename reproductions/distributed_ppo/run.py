@@ -19,6 +19,7 @@ def fit_round_seconds(actors, round_steps, seconds):
 def figures(results):
     import numpy as np
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     variants = [name for name in results.variants if name.split()[-1] in ("actor", "actors")]
     tasks = [task for task in results.tasks if variants and results.of(variants[0], task)]
@@ -39,6 +40,7 @@ def figures(results):
         (line,) = axes.loglog(actors, envs * round_steps / fitted, label=f"{task}: {costs}")
         axes.scatter(actors, speed, color=line.get_color(), s=18)
         axes.set_xticks(np.unique(actors), np.unique(actors))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.set(xlabel="actors", ylabel="agent steps a second")
     figure.legend(loc="outside lower center", frameon=False, fontsize=9)
     return {"scaling": figure}
