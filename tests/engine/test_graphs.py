@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from research.nets.episodic import EpisodicLSTM
 from research.nets.torsos import _FirstConvolution
 from research.training import fast, graphs
 from support import TINY, assert_identical, build, plain_trainer
@@ -38,7 +39,9 @@ def test_an_update_never_talks_to_the_host(name, monkeypatch):
             watched.append(eager_step(self, phase, batch_idx))
 
     monkeypatch.setattr(fast.FastPath, "_eager_step", watched_step)
+    # Take the routes that a GPU takes.
     monkeypatch.setattr("research.replay.replay.lower", lambda *args: None)
+    monkeypatch.setattr(EpisodicLSTM, "between_resets", EpisodicLSTM.step_by_step)
     method, data = build(name)
     plain_trainer(max_steps=6).fit(method, data)
     assert watched
