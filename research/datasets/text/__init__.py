@@ -1,0 +1,6 @@
+"""Preference pairs, demonstrations, prompts and agents' logs, from files as people save them: docs/text-data.md."""
+
+from research.datasets.text.dataset import TextDataset, open_text
+from research.datasets.text.records import recognises
+
+__all__ = ["TextDataset", "open_text", "recognises"]
