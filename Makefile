@@ -22,5 +22,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) pip --editable ".[dev,memory,onnx,ray,tune]"
+	$(INSTALL) pip --editable ".[control,data,dev,lm,memory,onnx,ray,tune]"
 	touch $@ .venv/.core

@@ -19,7 +19,9 @@ COMMANDS = {
     "ablate": "Compare variants of a config, over several seeds.",
     "tune": "Search hyperparameters, then judge the winner on fresh seeds.",
     "report": "Write tables, figures and report.html from existing runs.",
-    "export": "Write a run's policy as ONNX.",
+    "data": "Say what a dataset holds, and what was dropped from it.",
+    "record": "Write a Minari dataset of a run's saved policy.",
+    "export": "Write a run's policy as ONNX, or its language model as a transformers folder.",
     "new": "Write a small working method and its config, to build on.",
     "check": "Test a method for the usual faults, and say what is wrong.",
 }

@@ -10,7 +10,10 @@ from research.files import shipped
 
 SHORT_KEYS = {
     "env": "data.env.id",
+    "dataset": "data.dataset",
+    "val-dataset": "data.val_dataset",
     "steps": "data.steps",
+    "epochs": "data.epochs",
     "checkpoint-seconds": "run.checkpoint_seconds",
     "eval-every": "run.eval_every",
     "eval-episodes": "run.eval_episodes",
@@ -18,7 +21,8 @@ SHORT_KEYS = {
 }
 # What a run may change when it continues, since none of it bears on what is learned.
 FREE_KEYS = re.compile(
-    r"python_path|data\.(replay_dir|storage|fast|actors|steps|schedule_steps)"
+    r"python_path|data\.(replay_dir|storage|fast|actors|steps|epochs|schedule_steps)"
+    r"|model\.(cache_dir|gradient_checkpointing)"
     r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
     r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
 )

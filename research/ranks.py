@@ -31,6 +31,15 @@ def total(value: Tensor) -> Tensor:
     return value
 
 
+def joined(values: Tensor) -> Tensor:
+    """Every rank's `values`, which have one shape, along the first axis."""
+    if count() == 1:
+        return values
+    parts = [torch.empty_like(values) for _ in range(count())]
+    distributed.all_gather(parts, values.detach().contiguous())
+    return torch.cat(parts)
+
+
 def maximum(value: Tensor) -> Tensor:
     if count() > 1:
         value = value.detach().clone()

@@ -10,6 +10,8 @@ from torch import Tensor
 Spec = dict[str, Any]
 """The spaces as plain data. docs/extending.md lists its keys."""
 
+TEXT_SPEC: Spec = {"observation": {}, "action": {"kind": "text"}, "action_mask": False, "frame_stack": 1}
+
 Columns = dict[str, Tensor]
 
 
@@ -22,6 +24,10 @@ class Chunk:
     steps: int = 0  # agent steps: the rows that are not `is_first`
     episodes: list[dict[str, Any]] = field(default_factory=list)  # finished here; their `env_steps` count from 0
     cut: bool = False  # the streams' unfinished episodes were lost just before these rows
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values()), ())) * len(self.streams)
 
 
 def action_shape(spec: Spec) -> tuple[int, ...]:

@@ -1,10 +1,15 @@
 """What many tests share."""
 
+import atexit
 import csv
+import functools
+import importlib
 import json
 import multiprocessing
 import os
+import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -44,18 +49,35 @@ TINY = {
         | {"model.sequence_steps": 8, "model.core_size": 8, "model.shared_torso": False, "run.eval_episodes": 2},
     ),
 }
-"""Every method, sized to train in a second. Being listed here joins the tests of paths, resume and ranks."""
+"""Every method, sized to train in a second. Being listed here joins the tests of paths, resume and ranks.
+
+Each file in tiny/ adds its own. A setting that is a function is called, for data that must first be written.
+"""
+UNCAPTURED = []
+"""The names whose batches vary in shape, and so fit no CUDA graph."""
+
+
+@functools.cache
+def scratch():
+    """A folder that lasts as long as this process."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _settings(name, overrides):
+    config, settings = TINY[name]
+    settings = settings | {key.replace("__", "."): value for key, value in overrides.items()}
+    return config, {key: value() if callable(value) else value for key, value in settings.items()}
 
 
 def tiny_config(name, **overrides):
     """In `overrides`, a double underscore stands for a dot."""
-    config, settings = TINY[name]
-    return resolve(config, settings | {key.replace("__", "."): value for key, value in overrides.items()})
+    return resolve(*_settings(name, overrides))
 
 
 def tiny_arguments(name, out, **overrides):
-    config, settings = TINY[name]
-    settings = settings | {key.replace("__", "."): value for key, value in overrides.items()}
+    config, settings = _settings(name, overrides)
     flags = [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
     return ["fit", config, "--out", str(out), *flags]
 
@@ -145,3 +167,9 @@ class Command:
     @property
     def output(self):
         return self.log.read_text()
+
+
+for _path in sorted(Path(__file__).with_name("tiny").glob("*.py")):
+    _module = importlib.import_module(f"tiny.{_path.stem}")
+    TINY |= _module.TINY
+    UNCAPTURED += getattr(_module, "UNCAPTURED", [])

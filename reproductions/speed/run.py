@@ -4,13 +4,13 @@ import csv
 import importlib
 import math
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
+from measuring import COLUMNS, REPEATS, call, race, row
+
 from research.cli import main
 
-REPEATS = 3
 RACES = [  # tier, work, our function, the other side's, its name, agent steps, steps for --smoke, target ratio
     ("cpu", "DQN on CartPole", "dqn", "dqn_peer", "Stable-Baselines3", 60_000, 300, 2),
     ("cpu", "PPO on HalfCheetah", "ppo", "ppo_peer", "Stable-Baselines3", 16_384, 2048, 2),
@@ -19,37 +19,13 @@ RACES = [  # tier, work, our function, the other side's, its name, agent steps, 
     ("gpu", "Asynchronous PPO on Pong", "asynchronous_atari_ppo", "bare_emulator", "the emulator", 786_432, 256, 0.8),
 ]
 R2D2_UPDATE = "R2D2 update at the paper's size"
-COLUMNS = ("work", "measured", "low", "high", "unit", "target", "verdict", "details")
-
-
-def call(name, *arguments):
-    from research.imports import make_importable
-    from research.sources import processes
-
-    make_importable(Path(__file__).parent)
-    module, function = name.split(".")
-    with ProcessPoolExecutor(1, processes.context()) as pool:
-        return pool.submit(getattr(importlib.import_module(module), function), *arguments).result()
-
-
-def row(work, values, unit, at_least=None, at_most=None, details=""):
-    """The median of the repeats, with their range."""
-    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}" if at_most else ""
-    if not values:
-        return {"work": work, "unit": unit, "target": target, "verdict": "not measured", "details": "needs a GPU"}
-    met = (at_least or 0) <= median(values) <= (at_most or math.inf)
-    figures = (f"{each:.4g}" for each in (median(values), min(values), max(values)))
-    verdict = ("met" if met else "missed") if target else ""
-    return dict(zip(COLUMNS, (work, *figures, unit, target, verdict, details), strict=True))
 
 
 def races(tier, smoke):
     for own_tier, work, ours, theirs, other, steps, smoke_steps, target in RACES:
         if own_tier == tier:
             steps, repeats = (smoke_steps, 1) if smoke else (steps, REPEATS)
-            pairs = [(call(f"races.{ours}", steps), call(f"races.{theirs}", steps)) for _ in range(repeats)]
-            details = "{:,.0f} against {:,.0f} steps/s".format(*map(median, zip(*pairs, strict=True)))
-            yield row(work, [us / them for us, them in pairs], f"× {other}", at_least=target, details=details)
+            yield race(work, f"races.{ours}", f"races.{theirs}", other, steps, target, repeats)
         elif tier == "cpu":
             yield row(work, [], f"× {other}", at_least=target)
 
@@ -100,7 +76,9 @@ def benchmark(options, out):
 
     import_extra("sb3_contrib", "bench")
     tier, smoke, rows = options.tier, options.smoke, []
-    for part in (races(tier, smoke), (cpu_costs if tier == "cpu" else gpu_costs)(smoke)):
+    families = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("*_speed.py"))]
+    costs = cpu_costs if tier == "cpu" else gpu_costs
+    for part in (races(tier, smoke), *(family.rows(tier, smoke) for family in families), costs(smoke)):
         for each in part:
             rows.append(each | {"verdict": ""} if smoke else each)
             figure = f"{each['measured']} {each['unit']}" if "measured" in each else "-"

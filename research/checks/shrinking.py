@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from research.methods import Method
-from research.training.config import Config
+from research.training.config import Config, method_class
 
 ENVS = 4
 REPLAY_STEPS = 8_000
@@ -42,17 +42,18 @@ def smaller_method(config: Config, sees_images: bool) -> dict[str, Any]:
         "overlap_steps|burn_in_steps": 4,
         r"target_\w*(period|interval|every|frequency)\w*": 20,
     }
-    return {
+    lowered = {
         f"model.{name}": limit
         for name, value in config["model"]["init_args"].items()
         for pattern, limit in limits.items()
         if re.fullmatch(pattern, name) and isinstance(value, int) and value > limit
     }
+    return lowered | {f"model.{name}": value for name, value in method_class(config).debug_arguments.items()}
 
 
 def smaller_data(config: Config, method: Method) -> dict[str, Any]:
     data, sampler = config["data"], method.sampler()
-    if data["env"]["id"] is None:
+    if data["env"]["id"] is None or not data["collect"]:
         return {"data.round_steps": min(data["round_steps"], 10)}
     whole = math.lcm(sampler.batch_size, ENVS) * sampler.trained_steps  # divides into minibatches and into streams
     rows = whole * max(2, math.ceil(64 / whole))
@@ -60,5 +61,5 @@ def smaller_data(config: Config, method: Method) -> dict[str, Any]:
         pacing = {"round_steps": rows // ENVS, "steps": ON_POLICY_ROUNDS * rows, "warmup_fraction": 0.0}
     else:
         pacing = {"round_steps": 4, "steps": REPLAY_STEPS, "warmup_fraction": 0.025, "updates_per_step": 0.25}
-    sizes = {"num_envs": ENVS, "capacity": 4_000, "refresh_steps": min(data["refresh_steps"], 12)}
+    sizes = {"replay_ratio": None, "num_envs": ENVS, "capacity": 4_000, "refresh_steps": min(data["refresh_steps"], 12)}
     return {f"data.{name}": value for name, value in (pacing | sizes).items()}

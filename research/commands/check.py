@@ -19,9 +19,9 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
     from research.checks import Subject, run_checks
     from research.training.config import resolve
-    from research.training.run import _quieten
+    from research.training.run import quieten
 
-    _quieten()
+    quieten()
     logging.getLogger("research").setLevel(logging.WARNING)
     torch.set_num_threads(1)
     failed = False

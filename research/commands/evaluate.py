@@ -14,6 +14,7 @@ MAX_VIDEO_SECONDS = 3600
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its checkpoints")
     parser.add_argument("--episodes", type=count, default=10)
+    parser.add_argument("--env", metavar="ID", help="for a run that was trained without an environment")
     parser.add_argument("--seed", type=int, help="by default the run's own, which gives its evaluation episodes")
     parser.add_argument("--json", action="store_true", help='print {"mean": ..., "returns": [...]}')
     parser.add_argument("--video", metavar="PATH", nargs="?", const="", help="save a clip; by default RUN/video.mp4")
@@ -28,6 +29,13 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
     run = SavedRun(options.run)
     seed = run.config["seed"] if options.seed is None else options.seed
+    if options.env:
+        run.use_env(options.env)
+    if run.config["data"]["env"]["id"] is None and options.video is None:
+        with contextlib.redirect_stdout(sys.stderr):
+            found = run.assess(seed)
+        print(json.dumps(found) if options.json else ", ".join(f"{name} {value:.4g}" for name, value in found.items()))
+        return
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):  # environments print, too
         if options.video is not None:
             from research.training.video import record

@@ -4,13 +4,18 @@ from pathlib import Path
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its checkpoints")
-    parser.add_argument("--out", metavar="PATH", type=Path, required=True, help="the file, such as policy.onnx")
+    parser.add_argument("--out", metavar="PATH", type=Path, required=True, help="such as policy.onnx, or a folder")
     options = parser.parse_args(arguments)
 
+    from research.training.config import method_class
     from research.training.export import VERIFIED_STEPS, export
     from research.training.saved import SavedRun
 
     run = SavedRun(options.run)
+    if method_class(run.config).defines("export"):
+        run.method().export(options.out.expanduser())
+        print(f"Wrote {options.out}.")
+        return
     exported = export(run, options.out.expanduser())
     print(f"Wrote {options.out}. In onnxruntime it acted as load_policy does on ", end="")
     print(f"{exported.agreed_steps} of {VERIFIED_STEPS} steps.")

@@ -3,7 +3,7 @@ import ast
 import textwrap
 from pathlib import Path
 
-import research
+from research import methods
 from research.overrides import shipped_configs
 from research.studies.design import read_design
 from research.studies.reproductions import shipped_reproductions
@@ -28,16 +28,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 
 def _entry(name: str, text: str) -> None:
-    print(textwrap.fill(text, 100, initial_indent=f"  {name:<19} ", subsequent_indent=" " * 22) or f"  {name}")
+    print(textwrap.fill(text, 100, initial_indent=f"  {name:<23} ", subsequent_indent=" " * 26) or f"  {name}")
 
 
 def _methods() -> dict[str, str]:
     """Read from the source, since importing a method imports torch."""
-    folder = Path(research.__file__).parent / "methods"
-    methods: dict[str, str] = {}
-    for node in ast.parse((folder / "__init__.py").read_bytes()).body:
-        if isinstance(node, ast.ImportFrom) and (module := (node.module or "").rpartition(".")[2]) != "base":
-            path = folder / f"{module}.py" if (folder / f"{module}.py").exists() else folder / module / "__init__.py"
-            summary = ast.get_docstring(ast.parse(path.read_bytes())) if path.exists() else ""
-            methods |= {name.name: " ".join((summary or "").partition("\n\n")[0].split()) for name in node.names}
-    return methods
+    paths = {name: Path(methods.__file__).with_name(f"{home}.py") for name, home in methods.HOMES.items()}
+    texts = {name: ast.get_docstring(ast.parse(path.read_bytes())) for name, path in paths.items() if path.exists()}
+    return {name: " ".join((text or "").partition("\n\n")[0].split()) for name, text in texts.items()}

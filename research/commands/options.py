@@ -11,7 +11,10 @@ from research.overrides import SHORT_KEYS, flatten
 RUN_OPTIONS = """\
 options that change the config:
   --env ID                  any Gymnasium id, module:Id, or the import path of an environment
-  --steps N                 agent steps over all ranks; 1e6 is accepted
+  --dataset PATH            offline or preference data
+  --val-dataset PATH        data to evaluate on
+  --steps N                 agent steps over all ranks, or updates if nothing acts; 1e6 is accepted
+  --epochs N                in place of --steps, passes over the dataset
   --seed N
   --checkpoint-seconds S    time between checkpoints
   --eval-every N            steps between evaluations
@@ -20,7 +23,8 @@ options that change the config:
   --config FILE             more settings, from a YAML file
   --KEY VALUE               any other, such as --model.gamma 0.99, --data.num_envs 8 or --trainer.devices 2
 """
-TEXT_KEYS = ("env", "init-from", "init_from", "data.env.id", "run.init_from", "data.replay_dir")
+TEXT_KEYS: tuple[str, ...] = ("env", "init-from", "init_from", "data.env.id", "run.init_from", "data.replay_dir")
+TEXT_KEYS += ("dataset", "val-dataset", "val_dataset", "model.pretrained")
 
 
 def count(text: str) -> int:

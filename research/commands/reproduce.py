@@ -15,11 +15,15 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     add("--tier", metavar="T", help="quick, cpu, gpu or paper; by default cpu")
     add_study_options(parser)
     add("--steps", type=count, metavar="N", help="another budget, which makes every claim not comparable")
+    add("--data", type=Path, metavar="DIR", help="your own copy of the data, for a tier whose README asks for one")
     add("--strict", action="store_true", help="exit 1 unless every claim is reproduced")
     add("--rerun-inconclusive", action="store_true", help="run inconclusive claims once more, on fresh seeds")
     add("--publish", nargs="?", const="results", metavar="DIR", help="copy the results to DIR/NAME/TIER (results/)")
     options = parser.parse_args(arguments)
     check_range(1, jobs=options.jobs)
+    options.data = options.data and options.data.expanduser()
+    if options.data and not options.data.is_dir():
+        raise InputError(f"--data names {options.data}, which is not a folder.")
     options.tasks = options.tasks and split_all(options.tasks)
     folder = find_reproduction(options.name)
     design = read_design(folder / "study.yaml")
@@ -59,7 +63,7 @@ def _reproduce(
     claims = [claim for claim in read_claims(folder / "expected.csv", design) if claim.tier == tier.name]
     overrides = [("steps", options.steps)] if options.steps else []
     chosen = Options(options.jobs, options.smoke, options.tasks, options.seeds, options.index, options.keep_replay)
-    chosen.overrides = overrides
+    chosen.overrides, chosen.data = overrides, options.data
     study = Study(design, tier, out, chosen, claims)
     if options.dry_run:
         print(study.describe(study.plan(compare=False)))

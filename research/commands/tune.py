@@ -5,9 +5,9 @@ from pathlib import Path
 from research.commands.options import count, parse_with_overrides
 from research.errors import InputError, RunError, check_range
 from research.files import dump_yaml, write_text
+from research.sheets import write_sheet
 from research.studies.arguments import raise_problems
 from research.studies.design import Design, Tier, check_size
-from research.studies.sheets import write_sheet
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

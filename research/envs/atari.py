@@ -1,7 +1,7 @@
 """Named Atari protocols on ALE's vector environment."""
 
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,14 +35,8 @@ PROTOCOLS = {
     "atari_nature": Protocol(False, 0.0, 30, clip_rewards=True, life_loss_terminal=True, evaluation_frames=18_000),
     "atari_r2d2": Protocol(True, 0.0, 30, clip_rewards=False, life_loss_terminal=False),
     "atari_sticky": Protocol(True, 0.25, 0, clip_rewards=True, life_loss_terminal=False),
+    "atari_100k": Protocol(False, 0.0, 30, False, False, frame_stack=1, image_size=64, grayscale=False),
 }
-
-
-def protocol_with(name: str, changes: dict[str, Any]) -> Protocol:
-    check_choice("protocol", name, PROTOCOLS)
-    for option in changes:
-        check_choice(f"option of {name}:", option, asdict(PROTOCOLS[name]))
-    return replace(PROTOCOLS[name], **changes)
 
 
 def _games() -> dict[str, str]:

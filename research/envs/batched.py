@@ -40,6 +40,15 @@ class Envs(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def share_progress(self) -> None:  # noqa: B027
+        """From now on, a curriculum advances only through `merge_reports`, and so alike on every rank."""
+
+    def round_report(self) -> Any:
+        return None
+
+    def merge_reports(self, reports: list[Any]) -> dict[str, float]:
+        return {}
+
     def snapshot(self) -> bytes | None:
         """The simulators' whole state as a pickle, or None if it cannot be saved faithfully."""
         return None
@@ -146,6 +155,20 @@ class VectorEnvs(Envs):
 
     def close(self) -> None:
         self.env.close()
+
+    @property
+    def _reporter(self) -> Any:
+        return self.env.unwrapped if hasattr(self.env.unwrapped, "round_report") else None
+
+    def share_progress(self) -> None:
+        if self._reporter is not None:
+            self._reporter.merged_by_engine = True
+
+    def round_report(self) -> Any:
+        return None if self._reporter is None else self._reporter.round_report()
+
+    def merge_reports(self, reports: list[Any]) -> dict[str, float]:
+        return self._reporter.merge_reports(reports) or {}
 
     def snapshot(self) -> bytes | None:
         return snapshots.dump((self.env, self.ended, self.waiting_reset))

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from research import imports
-from research.envs import atari
+from research.envs import atari, control, protocols
 from research.envs.batched import Envs, LoopEnvs, SingleView, VectorEnvs
 from research.envs.config import EnvConfig
 from research.errors import InputError, RunError, described, import_extra, unknown
@@ -19,8 +20,7 @@ def make_envs(config: EnvConfig, count: int, evaluation: bool = False) -> Envs:
     """`count` environments, or as many as a ready vector environment of fixed size has."""
     with _explained(config):
         env = _make(config, count, evaluation)
-        if config.protocol:
-            protocol = atari.protocol_with(config.protocol, config.kwargs)
+        if isinstance(protocol := protocols.of(config), atari.Protocol):
             return atari.AtariEnvs(env, config.frame_stack or protocol.frame_stack, protocol)
         if isinstance(env, VectorEnv):
             return VectorEnvs(env, config.frame_stack or 1)
@@ -32,6 +32,12 @@ def make_single(config: EnvConfig, evaluation: bool = False) -> gymnasium.Env:
     with _explained(config):
         env = _make(config, 1, evaluation)
     return SingleView(env) if isinstance(env, VectorEnv) else env
+
+
+def time_limit(config: EnvConfig) -> int | None:
+    """The most steps in an episode, where the config or Gymnasium's registry says so."""
+    registered = gymnasium.registry.get(config.id.rpartition(":")[2])
+    return config.kwargs.get("max_episode_steps") or (registered.max_episode_steps if registered else None)
 
 
 @contextmanager
@@ -46,10 +52,13 @@ def _explained(config: EnvConfig) -> Iterator[None]:
 
 def _make(config: EnvConfig, count: int, evaluation: bool) -> Any:
     env: Any
-    if config.protocol:
-        env = atari.make_vector(config.id, atari.protocol_with(config.protocol, config.kwargs), count, evaluation)
+    protocol = protocols.of(config)
+    if isinstance(protocol, atari.Protocol):
+        env = atari.make_vector(config.id, protocol, count, evaluation)
+    elif protocol is not None:
+        env = control.ControlEnv(config.id, protocol)
     else:
-        env = _constructor(config.id, count)(**config.kwargs)
+        env = _constructor(config.id, count, evaluation)(**config.kwargs)
     for wrapper in config.wrappers:
         env = imports.build(wrapper, env)
     if not isinstance(env, gymnasium.Env | VectorEnv):
@@ -57,7 +66,7 @@ def _make(config: EnvConfig, count: int, evaluation: bool) -> Any:
     return env
 
 
-def _constructor(env_id: str, count: int) -> Callable[..., Any]:
+def _constructor(env_id: str, count: int, evaluation: bool) -> Callable[..., Any]:
     module_name, _, name = env_id.rpartition(":")
     module = imports.import_module(module_name) if module_name else None
     if name.startswith("popgym-"):
@@ -68,11 +77,17 @@ def _constructor(env_id: str, count: int) -> Callable[..., Any]:
     if versions:
         registered = max(versions, key=lambda each: each.version or 0)
         if registered.entry_point is None:
-            return partial(gymnasium.make_vec, registered.id, count)
+            creator: Any = registered.vector_entry_point
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            return partial(gymnasium.make_vec, registered.id, count, **_declared(creator, evaluation=evaluation))
         return partial(gymnasium.make, registered.id, disable_env_checker=True)
     if not (hasattr(module, name) if module else all(map(str.isidentifier, name.split("."))) and "." in name):
         raise unknown("environment", name, gymnasium.registry)
     factory = imports.import_object(env_id)
     if not callable(factory):
         raise InputError(f"{env_id} must be a class or function, since training and evaluation each need their own.")
-    return partial(factory, num_envs=count) if "num_envs" in imports.parameters(factory) else factory
+    return partial(factory, **_declared(factory, num_envs=count, evaluation=evaluation))
+
+
+def _declared(factory: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    return {name: value for name, value in offered.items() if name in imports.parameters(factory)}

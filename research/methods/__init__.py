@@ -1,8 +1,39 @@
-"""One LightningModule for each method."""
+"""One LightningModule for each method. Each is imported on first use, since some need an extra."""
 
-from research.methods.base import Method
-from research.methods.dqn import DQN
-from research.methods.ppo import PPO
-from research.methods.r2d2 import R2D2
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["DQN", "PPO", "R2D2", "Method"]
+if TYPE_CHECKING:
+    from research.methods.base import Method as Method
+
+HOMES = {
+    "DQN": "dqn",
+    "R2D2": "r2d2",
+    "PPO": "ppo",
+    "DreamerV3": "dreamer",
+    "SAC": "sac",
+    "RLPD": "rlpd",
+    "BC": "bc",
+    "IQL": "iql",
+    "CQL": "cql",
+    "SFT": "sft",
+    "RewardModel": "reward_model",
+    "DPO": "dpo",
+    "RLHF": "rlhf",
+    "GRPO": "grpo",
+    "LoggedPolicyGradient": "logged_policy_gradient",
+    "Retroformer": "retroformer",
+    "OPRO": "opro",
+    "AgentGraph": "agent_graph",
+}
+__all__ = ["Method", *HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'research.methods' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"research.methods.{HOMES.get(name, 'base')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,8 +1,9 @@
 """The little that a method adds to a LightningModule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning import LightningModule
@@ -10,16 +11,18 @@ from torch import Tensor
 
 from research import sharding
 from research.errors import InputError
+from research.media import Media
 from research.noise import Noise
 from research.ops.gradients import clip_global_norm
 from research.policy import Policy
-from research.replay import Batch, Sampler
+from research.replay import Batch, Dataset, Sampler
 from research.rows import Spec
 
 ACTION_KINDS = {
     "discrete": "discrete actions (Discrete)",
     "multi_discrete": "multi-discrete actions (MultiDiscrete or MultiBinary)",
     "continuous": "continuous actions (Box)",
+    "text": "text",
 }
 
 
@@ -30,12 +33,17 @@ class Method(LightningModule):
     for each micro-batch, so it must change no state: that belongs in `after_update`.
     """
 
-    action_kinds: tuple[str, ...] = tuple(ACTION_KINDS)
+    action_kinds: tuple[str, ...] = ("discrete", "multi_discrete", "continuous")
     """The actions that this method can take."""
     cycle = 1
     """After how many updates the control flow repeats. `batch.phase` counts through them."""
     max_grad_norm: float | None = None
     """Clips the global gradient norm, unless the Trainer's `gradient_clip_val` is set."""
+    capturable = True
+    """Whether to try a CUDA graph. The attempt copies every weight, which a large model cannot afford."""
+    memory_advice = "Lower model.batch_size, or split it with --trainer.accumulate_grad_batches."
+    debug_arguments: ClassVar[dict[str, Any]] = {}
+    """Arguments that make the method small and quick to learn, for `research check`."""
 
     progress: Tensor
     """The share of the budget used, from 0 to 1. It is a tensor so that captured updates see it change."""
@@ -47,6 +55,9 @@ class Method(LightningModule):
         self.settings = SimpleNamespace(**self.hparams)
         """The constructor's arguments. Unlike `hparams`, they are as quick to read as any attribute."""
         kind = spec["action"]["kind"]
+        if kind not in self.action_kinds and "text" in (kind, *self.action_kinds):
+            needed, given = ("trajectories", "text") if kind == "text" else ("text", "trajectories")
+            raise InputError(f"{type(self).__name__} learns from {needed}, but the data holds {given}.")
         if kind not in self.action_kinds:
             raise InputError(
                 f"{type(self).__name__} needs {' or '.join(ACTION_KINDS[each] for each in self.action_kinds)}, but the "
@@ -70,11 +81,30 @@ class Method(LightningModule):
     def before_update(self, batch: Batch) -> None:
         """See this rank's whole batch before it is split, to add what needs all of it. `research.ranks` reduces."""
 
+    def track(self, outputs: Sequence[Mapping[str, Any]]) -> None:
+        """Update running statistics from what `training_step` returned for each of this rank's micro-batches."""
+
     def after_update(self) -> None:
         """Move targets and running statistics. `self.global_step` already counts this update."""
 
     def after_round(self) -> None:
         """Called once a round's updates are done, before more rows are collected."""
+
+    def assess(self, validation: Dataset | None) -> dict[str, float | str]:
+        """Evaluate without an environment, on the held-out data if there is any. Every rank calls this together."""
+        return {}
+
+    def illustrate(self, batch: Batch) -> dict[str, Media]:
+        """Show what the method makes of a recent batch. It is called at each checkpoint."""
+        return {}
+
+    def export(self, path: Path) -> None:
+        """Override this to give `research export` another format than ONNX."""
+        raise NotImplementedError
+
+    @classmethod
+    def defines(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(Method, hook)
 
     def skip_rest_of_round(self) -> None:
         """Make no more updates until the next round. Call it from `after_update`, on every rank alike."""

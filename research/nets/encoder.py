@@ -25,6 +25,8 @@ class Encoder(nn.Module):
         activation: That torso's activation.
     """
 
+    worth_compiling = True
+
     def __init__(
         self,
         spec: Spec,
@@ -58,7 +60,7 @@ class Encoder(nn.Module):
             return self._modules["torsos"]._modules["0"](values)  # type: ignore[union-attr,misc]
         inputs = [(_scaled(rows[name], entry), 3) for name, entry in self.images.items()]
         if self.vectors:
-            inputs.append((_join([_as_vector(rows[name], entry) for name, entry in self.vectors.items()]), 1))
+            inputs.append((_join([as_vector(rows[name], entry) for name, entry in self.vectors.items()]), 1))
         features = []
         for torso, (values, axes) in zip(self.torsos, inputs, strict=True):
             if values.dim() == axes + 1:
@@ -77,7 +79,8 @@ def _scaled(values: Tensor, entry: dict[str, Any]) -> Tensor:
     return values.float() if entry["scale"] == 1 else values * entry["scale"]
 
 
-def _as_vector(values: Tensor, entry: dict[str, Any]) -> Tensor:
+def as_vector(values: Tensor, entry: dict[str, Any]) -> Tensor:
+    """A part of an observation as floats, one-hot if it is discrete."""
     if entry["kind"] == "vector":
         return _scaled(values, entry)
     parts = zip(values.split(1, -1), entry["classes"], strict=True)

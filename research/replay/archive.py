@@ -1,7 +1,7 @@
 """Saved replay: immutable segments of rows, so that a save costs only what was added since the last."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,14 +60,22 @@ class Archive:
             first = np.maximum(oldest, before["cursor"].numpy() - 1)  # the newest saved row may have been cut since
             segments = [each for each in before["segments"] if (each["ends"].numpy() > oldest).any()]
             files |= {each["file"]: self.kept[-1]["files"][each["file"]] for each in segments}
-        for streams, steps in _pieces(first, ring) if ring.columns else ():
+        segments += self._segments(name, ring, first, ring.columns.keys() - ring.rewritten, files)
+        rewritten = self._segments(name, ring, oldest, ring.rewritten, files)
+        return {"cursor": torch.tensor(ring.cursor), "segments": segments, "rewritten": rewritten}
+
+    def _segments(
+        self, name: str, ring: Ring, first: np.ndarray, names: Collection[str], files: dict[str, int]
+    ) -> list[dict[str, Any]]:
+        segments = []
+        for streams, steps in _pieces(first, ring) if names else ():
             index = torch.as_tensor(ring.index(streams, steps), device=ring.device)
-            columns = {column: ring.take(column, index).cpu() for column in ring.columns}
+            columns = {column: ring.take(column, index).cpu() for column in sorted(names)}
             ends = np.zeros_like(ring.cursor)
             np.maximum.at(ends, streams, steps + 1)
             content = {"streams": torch.from_numpy(streams), "steps": torch.from_numpy(steps), "columns": columns}
             segments.append({"file": self._write(name, content, files), "ends": torch.from_numpy(ends)})
-        return {"cursor": torch.tensor(ring.cursor), "segments": segments}
+        return segments
 
     def _write(self, stem: str, content: Any, files: dict[str, int]) -> str:
         is_pickle = isinstance(content, bytes)
@@ -90,8 +98,9 @@ class Archive:
         """Fill `sampler`, and return the `state` and `simulators` that were saved with it."""
         self.check(manifest)
         for name, ring in sampler.rings().items():
-            ring.cursor[:] = manifest["rings"][name]["cursor"].numpy()
-            for segment in manifest["rings"][name]["segments"]:  # oldest first, so newer rows overwrite
+            saved = manifest["rings"][name]
+            ring.cursor[:] = saved["cursor"].numpy()
+            for segment in saved["segments"] + saved["rewritten"]:  # oldest first, so newer rows overwrite
                 content = self._read(segment["file"])
                 ring.put(ring.index(content["streams"], content["steps"]).numpy(), content["columns"])
         state = self._read(manifest["state"])

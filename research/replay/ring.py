@@ -1,7 +1,7 @@
 """Named tensors with one ring for each stream."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,9 @@ class Storage:
 class Ring:
     """Keeps the newest `length` entries of each stream. An entry's step is its number in the stream, from 0."""
 
+    rewritten: Collection[str] = ()
+    """The columns that change behind the cursor, and so are saved whole each time."""
+
     def __init__(self, example: Columns, streams: int, length: int, storage: Storage) -> None:
         self.length, self.device = length, storage.device
         self.cursor = np.zeros(streams, np.int64)  # the next step of each stream
@@ -54,9 +57,10 @@ class Ring:
             return steps % self.length
         return streams * self.length + steps % self.length
 
-    def put(self, index: np.ndarray, values: Mapping[str, Tensor | np.ndarray]) -> None:
+    def put(self, index: np.ndarray | Tensor, values: Mapping[str, Tensor | np.ndarray]) -> None:
         """Write those of `values` that are this ring's columns."""
         if self._arrays:
+            index = np.asarray(index)
             for name, array in self._arrays.items():
                 if (new := values.get(name)) is not None:
                     array[index] = new if isinstance(new, np.ndarray) else (new if new.is_cpu else new.cpu()).numpy()

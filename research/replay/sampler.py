@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from research.errors import InputError
 from research.replay.batch import Batch
 from research.replay.ring import Ring
 from research.replay.store import Layout
@@ -36,6 +37,10 @@ class Sampler(ABC):
         """How many updates follow `rows` new rows over all ranks. `paced` is what the data config asks for."""
         return paced
 
+    def updates_per_epoch(self) -> int:
+        """The updates in one pass over the dataset."""
+        raise InputError("--epochs is for methods that pass over a fixed dataset. Give this one --steps.")
+
     def begin_round(self) -> None:  # noqa: B027
         """Called on every rank before a round's first update."""
 
@@ -48,6 +53,9 @@ class Sampler(ABC):
 
     def write_back(self, batch: Batch, outputs: Mapping[str, Any]) -> None:  # noqa: B027
         """Take what `training_step` returned for `batch`, after the optimiser step."""
+
+    def observe(self, metrics: Mapping[str, float]) -> None:  # noqa: B027
+        """Take an evaluation's results, which are the same on every rank."""
 
     @abstractmethod
     def rings(self) -> dict[str, Ring]:

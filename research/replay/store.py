@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from research.replay.dataset import Dataset
 from research.replay.ring import Ring, Storage
 from research.rows import Columns, align
 
@@ -24,6 +25,9 @@ class Layout:
     observations: tuple[str, ...] = ()  # the columns to stack
     frame_stack: int = 1
     ranks: int = 1
+    rank: int = 0
+    seed: int = 0  # the run's, the same on every rank
+    dataset: Dataset | None = None
 
 
 class Store(Ring):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from research.policy import Policy
+from research.replay import Sampler
 from research.rows import Chunk, Columns, Spec
 
 
@@ -66,7 +67,7 @@ class Source(ABC):
     spec: Spec
     streams: int  # on this rank
     interactive = True
-    """Whether rows come from acting. If not, the budget counts updates."""
+    """Whether rows come from acting. If not, the budget counts updates, and the policy's weights are the learner's."""
     in_process = True
     """Whether it can act with the learner's own networks."""
     rounds_ahead = 1
@@ -76,11 +77,26 @@ class Source(ABC):
     def example(self, policy: Policy) -> Columns:
         """One row of one stream, as `collect` will give it."""
 
+    def attach(self, sampler: Sampler) -> None:  # noqa: B027
+        """Called before `start`, for a source that reads what it has stored."""
+
     def start(self, policy: Policy, placement: Placement) -> None:  # noqa: B027
         """Begin afresh."""
 
     @abstractmethod
     def collect(self, request: Request) -> list[Chunk]: ...
+
+    def report(self) -> Any:
+        """What every rank should know after a `collect`, if anything. It must pickle."""
+        return None
+
+    def merge(self, reports: list[Any]) -> dict[str, float]:
+        """Take every rank's report, in rank order. Return numbers to log."""
+        return {}
+
+    def assess(self, policy: Policy) -> dict[str, float | str]:
+        """Evaluate on the source's own task. Every rank calls this together."""
+        return {}
 
     def refresh(self, weights: Columns) -> None:  # noqa: B027
         """Take the learner's newer weights. Not called if the source acts with the learner's own."""

@@ -12,6 +12,7 @@ from research.envs import EnvConfig, make_envs
 from research.envs.batched import Arrays
 from research.errors import Diverged, InputError, RunError, described
 from research.policy import Policy
+from research.replay import Sampler
 from research.rows import Chunk, Columns, blank_row
 from research.sources.acting import Acting, example_row
 from research.sources.base import HEARTBEAT, Placement, Request, Source
@@ -59,6 +60,15 @@ class Collector(Source):
         self.acting.trace()
         self.tally = EpisodeTally(self.streams, self.env.info_keys)
         self.needs_reset, self.action_sent = True, False
+
+    def report(self) -> Any:
+        return self.envs.round_report()
+
+    def merge(self, reports: list[Any]) -> dict[str, float]:
+        return self.envs.merge_reports(reports)
+
+    def attach(self, sampler: Sampler) -> None:
+        self.envs.share_progress()
 
     def refresh(self, weights: Columns) -> None:
         self.acting.policy.load_state_dict(weights)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from research.errors import InputError, check_choice, check_positive, check_range
+from research.sheets import read_sheet
 from research.studies.design import Design, Tier
 from research.studies.runs import Measure
-from research.studies.sheets import read_sheet
 
 ALL_TASKS = "*"
 KINDS = {  # and what each needs

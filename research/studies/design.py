@@ -8,7 +8,7 @@ from typing import Any
 from research.errors import InputError, check_choice, check_positive
 from research.files import read_yaml
 from research.overrides import find_config, flatten, full_key
-from research.studies.sheets import plain_text, read_sheet
+from research.sheets import plain_text, read_sheet
 
 FORMAT = 1
 MAX_RUNS = 10_000

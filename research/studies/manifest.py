@@ -91,7 +91,7 @@ class Manifest:
 
 def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The settings that make a variant what it is. Unlike one run, a study cannot change its budget or its start."""
-    kept = ("data.steps", "run.init_from")
+    kept = ("data.steps", "data.epochs", "run.init_from")
     settings = flatten(config).items()
     return {key: value for key, value in settings if key in kept or not (key == "seed" or FREE_KEYS.fullmatch(key))}
 

@@ -11,6 +11,7 @@ from research.studies.tables import Table
 
 MARK = '<meta name="generator" content="research report, format 1">'
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+MEDIA_COUNT, MEDIA_BYTES, MEDIA_CHARACTERS = 24, 20_000_000, 4_000
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
        padding: 0 1rem }
@@ -20,6 +21,7 @@ p, figcaption { color: #4d5660 } figure { margin: 1.5rem 0 } img { max-width: 10
 th, td { text-align: left; vertical-align: top; padding: 0.3rem 1.1rem 0.3rem 0; border-bottom: 1px solid #dde1e6;
          overflow-wrap: break-word; max-width: 26rem }
 th { border-bottom-color: #1b1f24 }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; font-size: 13px; background: #f4f5f7; padding: 0.6rem }
 .short { white-space: nowrap }
 .green, .red, .yellow { font-weight: 600; white-space: nowrap }
 .green { color: #116329 } .red { color: #b3261e } .yellow { color: #8a5a00 }
@@ -115,8 +117,26 @@ def _section(title: str, table: Table, *notes: str) -> str:
 
 
 def _figure(path: Path, caption: str) -> str:
-    image = f'<img alt="{escape(caption)}" src="data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}">'
+    source = f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    image = f'<img alt="{escape(caption)}" src="{source}">'
     return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _media(analysis: Analysis) -> list[str]:
+    """What the first run of each variant and task showed last, as far as the page has room."""
+    parts, room = [], MEDIA_BYTES
+    results = analysis.results
+    for runs in (results.of(variant, task) for task in results.tasks for variant in results.variants):
+        for path in sorted((runs[0].path / "media").glob("[!.]*")) if runs and runs[0].path else ():
+            if path.suffix not in (".gif", ".png", ".txt") or path.stat().st_size > room or len(parts) == MEDIA_COUNT:
+                continue
+            room, caption = room - path.stat().st_size, f"{path.stem}: {runs[0].name}"
+            if path.suffix == ".txt":
+                text = escape(path.read_text(encoding="utf-8", errors="replace")[:MEDIA_CHARACTERS])
+                parts.append(f"<figure><pre>{text}</pre><figcaption>{escape(caption)}</figcaption></figure>")
+            else:
+                parts.append(_figure(path, caption))
+    return ["<h2>Samples</h2>", *parts] if parts else []
 
 
 def page(analysis: Analysis, figures: dict[Path, str]) -> str:
@@ -133,6 +153,7 @@ def page(analysis: Analysis, figures: dict[Path, str]) -> str:
         _section("Over all tasks", aggregate_table(analysis), f"Each task is normalised by {scale}."),
         "<h2>Figures</h2>" * bool(figures),
         *(_figure(path, caption) for path, caption in figures.items()),
+        *_media(analysis),
         _section("Settings that differ", _settings_table(analysis)),
         _section("Runs that did not finish with a score", _problem_table(analysis)),
         _section("Provenance", _origin_table(analysis)),

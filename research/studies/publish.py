@@ -10,10 +10,10 @@ from typing import Any
 from PIL import Image
 
 from research.errors import InputError, RunError
+from research.sheets import sheet_text
 from research.studies.analysis import Analysis
 from research.studies.manifest import MANIFEST
 from research.studies.report import CURVE_COLUMNS, curve_rows, score_rows
-from research.studies.sheets import sheet_text
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from research.errors import InputError
 from research.files import write_text
+from research.sheets import write_sheet
 from research.studies import figures
 from research.studies.analysis import CURVE_POINTS, Analysis, thin
 from research.studies.manifest import folder_name, read_manifest
 from research.studies.page import MARK, aggregate_table, comparison_table, page, scoring_note
 from research.studies.results import Results
-from research.studies.sheets import write_sheet
 from research.studies.tables import Table, for_terminal
 
 CURVE_COLUMNS = ("variant", "task", "seed", "metric", "env_steps", "train_seconds", "value")

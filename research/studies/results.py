@@ -15,10 +15,10 @@ import numpy as np
 from research.errors import InputError
 from research.files import MAX_YAML_BYTES, parse_yaml, read_text
 from research.records import read_summary
+from research.sheets import read_sheet
 from research.studies.claims import Claim
 from research.studies.manifest import Manifest, learning_settings, read_manifest
 from research.studies.runs import Measure, Run
-from research.studies.sheets import read_sheet
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +114,8 @@ def _study_runs(studies: dict[Path, Manifest]) -> tuple[Manifest, list[Run]]:
             summaries = {path: _summary(path, log) for path, log in copies}
             path = max(summaries, key=lambda each: PROGRESS.index(summaries[each].get("status", "missing")))
             budget, rerun = group.config["data"]["steps"], seed in group.rerun_seeds
+            if group.config["data"].get("epochs"):  # only the run knows how many updates those are
+                budget = summaries[path].get("steps", budget)
             runs.append(Run(group.variant, group.task, seed, path, group.config, summaries[path], budget, rerun))
     return merged, runs
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from research.errors import InputError, check_choice
 from research.studies import processes
@@ -15,6 +16,15 @@ from research.studies.progress import duration
 from research.studies.runner import Job, Machine, Runner
 
 SMOKE: Overrides = [("steps", 400), ("data.capacity", 20_000), ("run.eval_episodes", 1)]
+
+
+def _with_data(value: Any, folder: Path) -> Any:
+    """Put `folder` wherever a setting says `{data}`."""
+    if isinstance(value, dict):
+        return {key: _with_data(each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_data(each, folder) for each in value]
+    return value.replace("{data}", str(folder)) if isinstance(value, str) else value
 
 
 @dataclass
@@ -28,6 +38,7 @@ class Options:
     index: int | None = None
     keep_replay: bool = False
     overrides: Overrides = field(default_factory=list)
+    data: Path | None = None  # the user's own, in place of the study's data folder
 
 
 class Study:
@@ -97,7 +108,8 @@ class Study:
             overrides.append(("python_path+", str(self.design.folder)))
         if self.options.smoke:
             overrides += [*SMOKE, *on_cpu * (not self.machine.gpus), *cell.smoke]
-        return overrides + self.options.overrides
+        data = (self.options.data or self.out / "data").resolve()
+        return [(key, _with_data(value, data)) for key, value in overrides + self.options.overrides]
 
     def rerun_jobs(self, claims: dict[str, set[tuple[str, str]]]) -> list[Job]:
         """Fresh seeds for the variants and tasks of each of `claims`. They are fixed, so there is only one rerun."""

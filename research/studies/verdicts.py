@@ -16,7 +16,7 @@ from research.studies.runs import Reading, Run
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 NOT_COMPARABLE, NOT_RUN = "not comparable", "not run"
 MIN_SEEDS = 3
-PROTOCOL_KEYS = ("data.steps", "data.env.id", "data.env.protocol", "data.env.kwargs", "data.dataset")
+PROTOCOL_KEYS = ("data.steps", "data.epochs", "data.env.id", "data.env.protocol", "data.env.kwargs", "data.dataset")
 
 Side = list[list[Run]]
 """One variant's runs, task by task."""

@@ -32,7 +32,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def save(trainer: Trainer, data: ReplayDataModule, folder: RunFolder, with_replay: bool) -> None:
     """Write replay, then the checkpoint that names it, and only then drop what no checkpoint needs. All ranks call."""
     for name, values in trainer.lightning_module.named_parameters():
-        if not sharding.whole(values.detach()).isfinite().all():
+        if values.requires_grad and not sharding.whole(values.detach()).isfinite().all():
             raise Diverged(f"The weights {name} are NaN or infinite at update {data.rounds.counters.updates:,}.")
     staged = folder.checkpoints / "next.ckpt"
     try:

@@ -15,7 +15,7 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from research import imports
-from research.envs import EnvConfig, atari
+from research.envs import EnvConfig, protocols
 from research.errors import InputError, check_choice, check_positive, check_range, unknown
 from research.files import parse_yaml, read_yaml, shipped
 from research.methods import Method
@@ -33,6 +33,8 @@ TRAINER_DEFAULTS = {
     "enable_progress_bar": False,
     "enable_model_summary": False,
 }
+# Two ways to say one thing: setting the first unsets the second, which would otherwise win.
+GIVES_WAY = {"data.steps": "epochs", "data.updates_per_step": "replay_ratio"}
 
 
 @dataclass
@@ -47,7 +49,7 @@ class RunConfig:
         init_from: Another run, whose weights and normalisers this one starts from.
         timeout_seconds: How long an environment's step, or a worker's round, may take before it counts as hung.
         threads: Torch's CPU threads, or 0 for its default. Small networks run fastest on one.
-        compile: Compile the encoders with `torch.compile`, on a GPU.
+        compile: Compile encoders and recurrent steps with `torch.compile`, on a GPU.
     """
 
     checkpoint_seconds: float = 300.0
@@ -80,6 +82,8 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
     inherited, changed = set(raw["model"].get("init_args") or ()), set()
     for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
         changed.add(full_key(key))
+        if full_key(key) in GIVES_WAY:
+            raw["data"].pop(GIVES_WAY[full_key(key)], None)
         if key.startswith("trainer."):  # the parser itself knows the short names of callbacks and loggers
             trainer_arguments.append(f"--{key}={value if isinstance(value, str) else json.dumps(value)}")
         else:
@@ -89,7 +93,7 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
             raw = _normalise(raw)
     env = raw["data"].get("env") or {}
     moved = env.get("id") != first_env and "data.env.protocol" not in changed
-    if moved and env.get("protocol") and not atari.is_game(str(env["id"])):
+    if moved and env.get("protocol") and not protocols.covers(env["protocol"], str(env["id"])):
         env.update(protocol=None, kwargs={})  # both described the other environment
     for folder in [Path.cwd(), *raw.get("python_path", [])]:
         imports.make_importable(folder)
@@ -130,7 +134,7 @@ def _normalise(raw: Config) -> Config:
     return raw
 
 
-def method_class(config: Config) -> type:
+def method_class(config: Config) -> type[Method]:
     path = config["model"].get("class_path")
     if not isinstance(path, str):
         for key in config:

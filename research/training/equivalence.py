@@ -16,7 +16,6 @@ from research.methods import Method
 from research.replay import Batch, Sampler
 from research.replay.store import Layout
 from research.rows import Chunk, Columns, Spec
-from research.sources import Request, Source
 from research.training import launch
 from research.training.config import Config, build_data, build_method, trainer_arguments
 from research.training.datamodule import ReplayDataModule
@@ -62,7 +61,8 @@ def compare(configs: list[Config]) -> list[tuple[Recording, Outcome, dict[str, O
 
 
 def largest_difference(first: Columns, second: Columns) -> float:
-    return max((first[name].double() - second[name].double()).abs().max().item() for name in first)
+    shared = first.keys() & second.keys()  # a state dictionary may leave out frozen weights
+    return max((first[name].double() - second[name].double()).abs().max().item() for name in shared)
 
 
 def _trainer(config: Config, method: Method, callback: Callback, **settings: Any) -> Trainer:
@@ -110,24 +110,11 @@ def _replay(recording: Recording, settings: dict[str, Any]) -> Outcome:
     trainable = [name for name, parameter in method.named_parameters() if parameter.requires_grad]
     vars(method)["sampler"] = lambda: _Recorded(recording.batches)
     vars(method)["configure_optimizers"] = lambda: torch.optim.SGD(map(method.get_parameter, trainable), LEARNING_RATE)
-    source = {"class_path": f"{__name__}.NoRows", "init_args": {"spec": recording.spec}}
+    source = {"class_path": "research.sources.NoRows", "init_args": {"spec": recording.spec}}
     probe = _Probe()
     trainer = _trainer(recording.config, method, probe, max_steps=len(recording.batches), **settings)
     trainer.fit(method, ReplayDataModule(source=source, round_steps=len(recording.batches)))
     return probe.outcome
-
-
-class NoRows(Source):
-    interactive, streams = False, 1
-
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-
-    def example(self, policy: Any) -> Columns:
-        return {}
-
-    def collect(self, request: Request) -> list[Chunk]:
-        return []
 
 
 class _Recorded(Sampler):

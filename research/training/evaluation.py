@@ -1,18 +1,21 @@
 """Scoring a policy on separately seeded environments."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 
-from research import generators
+from research import generators, sharding
 from research.envs import EnvConfig
 from research.errors import RunError
+from research.methods import Method
 from research.policy import Policy
-from research.sources import Collector, Placement, Request
+from research.replay import Dataset
+from research.sources import Collector, Placement, Request, Source
 from research.sources.base import hash_seed
 from research.training.rounds import EVALUATION_SEEDS, RoundCallback, Rounds
 from research.training.weights import PolicyCopy
@@ -52,21 +55,52 @@ def means(episodes: list[dict[str, Any]]) -> dict[str, float]:
     return {name: fmean(episode[name] for episode in episodes if name in episode) for name in names}
 
 
+@contextmanager
+def observing(method: Method, seed: int) -> Iterator[None]:
+    """Whole weights in evaluation mode, with no gradients and no random number of the run's. All ranks enter."""
+    modes = {module: module.training for module in method.modules()}
+    with generators.forked(hash_seed(seed, EVALUATION_SEEDS)), sharding.gathered(method), torch.no_grad():
+        method.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+
+def assesses(method: Method, source: Source) -> bool:
+    """Whether there is more to evaluate than an environment's episodes."""
+    return method.defines("assess") or type(source).assess is not Source.assess
+
+
+def assess(method: Method, source: Source, validation: Dataset | None, seed: int) -> dict[str, float | str]:
+    with observing(method, seed):
+        found = method.assess(validation)
+        if type(source).assess is not Source.assess:
+            found |= source.assess(method.policy(explore=False))
+    return {name: value if isinstance(value, str) else float(value) for name, value in found.items()}
+
+
 class Evaluation(RoundCallback):
     """Evaluates every `every` steps, if that is set, and at the end. It draws no random number from the run.
 
     Args:
-        on_result: Called on every rank with the means.
+        on_result: Called on every rank with the numbers, and with any text.
     """
 
     def __init__(
-        self, env: EnvConfig, episodes: int, every: int | None, on_result: Callable[[dict[str, float]], None]
+        self,
+        env: EnvConfig | None,
+        episodes: int,
+        every: int | None,
+        on_result: Callable[[dict[str, float], dict[str, str]], None],
     ) -> None:
         self.env, self.episodes, self.every, self.on_result = env, episodes, every, on_result
         self.evaluated_at = 0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.policy = PolicyCopy(pl_module.policy(explore=False))  # type: ignore[operator]
+        if self.env is not None:
+            self.policy = PolicyCopy(pl_module.policy(explore=False))  # type: ignore[operator]
 
     def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
         due = self.every and rounds.used // self.every > self.evaluated_at // self.every
@@ -80,13 +114,20 @@ class Evaluation(RoundCallback):
 
     def _evaluate(self, trainer: Trainer, rounds: Rounds) -> None:
         started, self.evaluated_at = time.monotonic(), rounds.used
-        policy = self.policy.copy.to(rounds.method.device)
-        policy.load_state_dict(self.policy.weights())
-        result = means(evaluate(policy, self.env, self.episodes, rounds.seed)) if trainer.is_global_zero else {}
+        result: dict[str, Any] = {}
+        if self.env is not None:
+            policy = self.policy.copy.to(rounds.method.device)
+            policy.load_state_dict(self.policy.weights())
+            if trainer.is_global_zero:
+                result = means(evaluate(policy, self.env, self.episodes, rounds.seed))
+        if assesses(rounds.method, rounds.source):
+            result |= assess(rounds.method, rounds.source, trainer.datamodule.datasets[1], rounds.seed)  # type: ignore[attr-defined]
         result = trainer.strategy.broadcast(result)
+        texts = {name: result.pop(name) for name, value in list(result.items()) if isinstance(value, str)}
         for logger in trainer.loggers:
             logger.log_metrics({f"evaluation/{name}": value for name, value in result.items()})
-        self.on_result(result)
+        rounds.sampler.observe(result)
+        self.on_result(result, texts)
         rounds.discount_time(time.monotonic() - started)
 
     def state_dict(self) -> dict[str, Any]:

@@ -53,6 +53,8 @@ def reason_for_standard_path(trainer: Trainer, method: Method, engine: Callback)
         return "the strategy is distributed"
     if trainer.accumulate_grad_batches > 1:
         return "gradients are accumulated"
+    if not any(each.param_groups for each in trainer.optimizers):
+        return "the method has no optimiser"
     precision = trainer.precision_plugin
     if type(precision) not in (Precision, MixedPrecision) or getattr(precision, "scaler", None):
         return f"the precision is {trainer.precision}"
@@ -81,7 +83,7 @@ class FastPath:
         method: Method,
         sampler: Sampler,
         draw: Callable[[int], Batch],
-        absorb: Callable[[Batch, Mapping[str, Any]], None],
+        absorb: Callable[[tuple[Batch, Mapping[str, Any]]], None],
         health: list[Tensor],
     ) -> None:
         self.trainer, self.method, self._draw, self._absorb = trainer, method, draw, absorb
@@ -100,7 +102,7 @@ class FastPath:
         self._held_logs: dict[str, tuple[Any, tuple[Any, ...], dict[str, Any]]] = {}
         method.hooks.intercept_log = self._intercept_log
         self._step: Callable[[int, Any], None] = self._eager_step
-        if method.device.type == "cuda":
+        if method.device.type == "cuda" and method.capturable:
             self._step = CapturedUpdates(self._eager_step, method, self._optimizer, sampler, health)
 
     def is_watched(self, update: int) -> bool:
@@ -128,7 +130,7 @@ class FastPath:
             outputs["loss"].backward()
         method.configure_gradient_clipping(self._optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
         self._step_optimizer()
-        self._absorb(batch, outputs)
+        self._absorb((batch, outputs))
 
     def _intercept_log(self, name: str, value: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Hold back a `self.log` made between Lightning's steps. Lightning would keep only its last value anyway."""

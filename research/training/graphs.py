@@ -12,7 +12,6 @@ from torch import Tensor
 
 from research import generators
 from research.methods import Method
-from research.nets import Encoder
 from research.policy import Policy
 from research.replay import Sampler
 from research.rows import Columns
@@ -28,17 +27,17 @@ class NotCapturable(Exception):
 
 
 class GpuTuning(Callback):
-    """TF32, cuDNN's search for algorithms, and if asked, compiled encoders."""
+    """TF32, cuDNN's search for algorithms, and if asked, compiled modules: those that are `worth_compiling`."""
 
-    def __init__(self, compile_encoders: bool) -> None:
-        self.compile_encoders = compile_encoders
+    def __init__(self, compiles: bool) -> None:
+        self.compiles = compiles
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if pl_module.device.type == "cuda":
             torch.set_float32_matmul_precision("high")
             torch.backends.cudnn.benchmark = True
             for module in pl_module.modules():
-                if self.compile_encoders and isinstance(module, Encoder):
+                if self.compiles and getattr(module, "worth_compiling", False):
                     module.compile(dynamic=False)
 
 

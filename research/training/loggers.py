@@ -3,6 +3,7 @@
 import copy
 import csv
 import io
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,7 @@ def begin(loggers: Sequence[Logger], setting: Any, folder: RunFolder, resumed_at
             if isinstance(logger, CSVLogger):
                 logger._experiment = _ContinuedTable(logger.log_dir, first_step)
             elif isinstance(logger, TensorBoardLogger):
+                _sort_last(Path(logger.log_dir))
                 logger._kwargs["purge_step"] = first_step
         getattr(logger, "experiment", None)  # a service gives out its id only now
         versions[_place(recipe)] = logger.version
@@ -79,10 +81,18 @@ def finish(loggers: Sequence[Logger], failed: bool) -> None:
 
 def tensorboard(run: Path, resumed_at: int | None) -> TensorBoardLogger:
     """Events from after the checkpoint are hidden, since the run is about to write them again."""
+    _sort_last(run)
     purge_step = None if resumed_at is None else resumed_at + 1
     return TensorBoardLogger(
         run, name="", version="", default_hp_metric=False, purge_step=purge_step, max_queue=1000, flush_secs=10
     )
+
+
+def _sort_last(folder: Path) -> None:
+    """TensorBoard reads files in the order of their names, which tell the time only to the second."""
+    now = time.time()
+    if any(folder.glob(f"events.out.tfevents.{int(now):010d}.*")):
+        time.sleep(1 - now % 1)
 
 
 class _ContinuedTable(ExperimentWriter):

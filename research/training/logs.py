@@ -36,11 +36,13 @@ class Curves:
         rounds, counters = self.rounds, self.rounds.counters
         for episode in rounds.episodes:
             for name in episode.keys() - {"env_steps", "stream"}:
-                self.recent[name].append(episode[name])
+                self.recent[f"episode/{name}"].append(episode[name])
+        for name, value in rounds.source_metrics.items():
+            self.recent[name].append(value)
         if rounds.used // self.period == self.logged_at // self.period and not rounds.finished:
             return
         seconds = rounds.train_seconds
-        metrics = {f"episode/{name}": fmean(values) for name, values in sorted(self.recent.items())}
+        metrics = {name: fmean(values) for name, values in sorted(self.recent.items())}
         metrics |= {"train_seconds": seconds, "updates": counters.updates}
         metrics["steps_per_second"] = (rounds.used - self.logged_at) / max(seconds - self.logged_seconds, 1e-9)
         if counters.env_steps > rounds.pacing.warmup_steps:

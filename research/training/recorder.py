@@ -3,17 +3,20 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning import LightningModule, Trainer
 
 from research import ranks
+from research.envs import protocols
 from research.errors import Interrupted
+from research.media import Media
 from research.records import TABLES, Score
-from research.training import checkpoints, loggers
+from research.training import checkpoints, loggers, media
 from research.training.config import Config, RunConfig
 from research.training.datamodule import ReplayDataModule
+from research.training.evaluation import observing
 from research.training.folder import RunFolder
 from research.training.rounds import RoundCallback, Rounds
 from research.training.stopping import Stopping
@@ -42,6 +45,7 @@ class Recorder(RoundCallback):
         self.tables = {source: Table(folder.path / TABLES[source], columns[source]) for source in TABLES}
         self.lengths = dict.fromkeys(TABLES, 0)
         self.best = -math.inf
+        self.evaluation: dict[str, float] = {}  # the latest
         self.recent_returns: list[float] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -51,12 +55,25 @@ class Recorder(RoundCallback):
             for source, table in self.tables.items():
                 table.open(self.lengths[source])
 
-    def on_evaluation(self, means: dict[str, float]) -> None:
-        self.tables["evaluation"].append([{"env_steps": self.data.rounds.used} | means])
-        value = means.get(self.score.metric, means["return"])
-        if value > self.best:
+    def on_evaluation(self, means: dict[str, float], texts: dict[str, str]) -> None:
+        self._show(texts)
+        self.evaluation = means
+        self.tables["evaluation"].append([{"env_steps": self.data.rounds.used} | means] * bool(means))
+        value = means.get(self.score.metric, means.get("return", -math.inf))
+        if value > self.best and (self.settings.eval_every or self.data.env):  # spares a language model's second copy
             self.best = value
             self.trainer.save_checkpoint(self.folder.best, weights_only=True)
+
+    def _show(self, shown: Mapping[str, Media]) -> None:
+        if self.trainer.is_global_zero:
+            media.write(shown, self.folder.path, self.trainer.loggers, self.data.rounds.used)
+
+    def _illustrate(self) -> None:
+        rounds, batch, started = self.data.rounds, self.data.updates.recent_batch, time.monotonic()
+        if batch is not None:
+            with observing(rounds.method, rounds.seed):
+                self._show(rounds.method.illustrate(batch))
+            rounds.discount_time(time.monotonic() - started)
 
     def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
         if rounds.episodes:
@@ -93,6 +110,7 @@ class Recorder(RoundCallback):
             self.progress(rounds.used, rounds.pacing.budget, recent)
 
     def save(self) -> None:
+        self._illustrate()
         self.lengths = {source: table.flush(to_disk=True) for source, table in self.tables.items()}
         loggers.flush(self.trainer.loggers)
         checkpoints.save(self.trainer, self.data, self.folder, self.settings.save_replay)
@@ -105,8 +123,16 @@ class Recorder(RoundCallback):
         if not hasattr(self, "trainer"):  # training never started
             return self.folder.update_summary(status=status, **more)
         rounds, counters = self.data.rounds, self.data.rounds.counters
-        values = {"env_steps": counters.env_steps, "updates": counters.updates, "train_seconds": rounds.train_seconds}
-        values |= {"exact": counters.exact, "notes": counters.notes}  # type: ignore[dict-item]
+        values: dict[str, Any] = {
+            "env_steps": counters.env_steps,
+            "updates": counters.updates,
+            "train_seconds": rounds.train_seconds,
+        }
+        values["frames"] = counters.env_steps * (protocols.action_repeat(self.data.env) if self.data.env else 1)
+        values["replayed_steps"] = counters.updates * rounds.sampler.batch_size * rounds.sampler.trained_steps
+        values |= {"exact": counters.exact, "notes": counters.notes}
+        if self.evaluation:
+            values["evaluation"] = {name: value for name, value in self.evaluation.items() if math.isfinite(value)}
         if status == "finished":
             self.folder.update_summary(**values)  # the score may be one of these
             more["score"] = self.score.of(self.folder.path, rounds.used)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -71,12 +71,14 @@ class Rounds:
         self.sampler = method.sampler()
         self.counters = Counters(learning_from=pacing.warmup_steps)
         self.episodes: list[dict[str, Any]] = []  # this round's, from all ranks
+        self.source_metrics: dict[str, float] = {}  # this round's
         self._clock = time.monotonic()
         self._policy = method.policy(explore=True)
         sharded = isinstance(trainer.strategy, ModelParallelStrategy)
         acts_live = source.in_process and not pacing.refresh_steps and not sharded
         self._copy = None if acts_live or not source.interactive else PolicyCopy(self._policy)
         self._published: Columns | None = None
+        self._fingerprint = None if layout.dataset is None else layout.dataset.fingerprint()
 
     @property
     def used(self) -> int:
@@ -107,12 +109,14 @@ class Rounds:
 
     def start(self, saved: dict[str, Any] | None, archive: Archive | None) -> None:
         method, device = self.method, self.method.device
-        scores_windows = type(method).initial_priority is not Method.initial_priority
-        self.sampler.attach(self.layout, method.initial_priority if scores_windows else None)
+        self.sampler.attach(self.layout, method.initial_priority if method.defines("initial_priority") else None)
+        self.source.attach(self.sampler)
         if saved:
+            if saved["dataset"] != self._fingerprint:
+                raise InputError("The dataset has changed since this run began. Restore it, or start a new run.")
             self.counters = Counters(**saved["counters"])
         policy = (self._copy.copy if self._copy else self._policy).to(device)
-        if device.type == "cuda" and self.source.in_process:
+        if device.type == "cuda" and self.source.in_process and self.source.interactive:
             policy = CapturedPolicy(policy)
         # With the steps in the seed, a run that lost its simulators does not meet its first episodes again.
         seed, streams = (self.seed, TRAINING_SEEDS, self.counters.env_steps), self.source.streams
@@ -145,19 +149,25 @@ class Rounds:
         self._refresh_actors()
         remaining = -(-(pacing.budget - counters.env_steps) // (self.source.streams * self.layout.ranks))
         request = Request(min(pacing.round_steps, remaining), counters.progress, counters.version, counters.env_steps)
-        chunks = self.source.collect(request)
+        if self.source.interactive:
+            chunks = self.source.collect(request)
+        else:
+            with sharding.gathered(self.method):
+                chunks = self.source.collect(replace(request, rows=pacing.round_steps))
         for chunk in chunks:
             self.sampler.add(chunk)
-        mine = [(chunk.columns["is_first"].numel(), chunk.steps, chunk.episodes) for chunk in chunks]
-        reports = ranks.gather((self.sampler.ready(), mine))
+        mine = [(chunk.rows, chunk.steps, chunk.episodes) for chunk in chunks]
+        reports = ranks.gather((self.sampler.ready(), mine, self.source.report()))
         steps_before, rows, self.episodes = counters.env_steps, 0, []
-        for _, parts in reports:
+        if any(report is not None for *_, report in reports):
+            self.source_metrics = self.source.merge([report for *_, report in reports])
+        for _, parts, _ in reports:
             for new_rows, steps, episodes in parts:
                 self.episodes += [each | {"env_steps": counters.env_steps + each["env_steps"]} for each in episodes]
                 counters.env_steps += steps
                 rows += new_rows
         counters.rounds, counters.round_open = counters.rounds + 1, True
-        if not all(ready for ready, _ in reports):
+        if not all(ready for ready, *_ in reports):
             if not self.source.interactive:
                 raise InputError("The data holds nothing that this method can sample.")
             counters.learning_from, counters.paced_updates = max(counters.learning_from, counters.env_steps), 0
@@ -182,7 +192,7 @@ class Rounds:
 
     def save(self, archive: Archive | None) -> dict[str, Any]:
         """The state for a checkpoint. Every rank calls this together; its own state goes to its `archive`."""
-        state: dict[str, Any] = {"format": FORMAT, "ranks": self.layout.ranks}
+        state: dict[str, Any] = {"format": FORMAT, "ranks": self.layout.ranks, "dataset": self._fingerprint}
         state["counters"] = asdict(self.counters) | {"earlier_seconds": self.train_seconds}
         if archive is not None:
             source, simulators = self.source.save()

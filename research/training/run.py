@@ -34,7 +34,7 @@ from research.training.config import (
     trainer_arguments,
 )
 from research.training.datamodule import ReplayDataModule
-from research.training.evaluation import Evaluation
+from research.training.evaluation import Evaluation, assesses
 from research.training.folder import RunFolder, provenance
 from research.training.graphs import GpuTuning
 from research.training.heap import steady_heap
@@ -58,7 +58,7 @@ def default_folder(name: str, config: Config) -> Path:
 
 def validate(config: Config) -> None:
     """Refuse a config that could not start, without training or writing anything."""
-    _quieten()
+    quieten()
     with contextlib.ExitStack() as cleanup:
         data, method = _build(config, cleanup)
         _plan(data, method, build_trainer(trainer_arguments(config) | {"logger": False}, method))
@@ -66,12 +66,11 @@ def validate(config: Config) -> None:
 
 def fit(config: Config, out: Path | str, progress: Progress | None = None) -> dict[str, Any]:
     """Train `config`, as `resolve` gives it, in the folder `out`. Return the run's summary."""
-    _quieten()
+    quieten()
     folder, config = RunFolder(out), copy.deepcopy(config)
     folder.check_ours()
-    _continue_from(folder, config)
-    if _is_finished(folder, config):
-        log.info(f"{folder.path} has already finished. A larger --steps extends it.")
+    counts_epochs = config["data"]["epochs"] is not None  # their length is known only once the data is read
+    if not counts_epochs and _has_finished(folder, config):
         return folder.summary
     settings = RunConfig(**config["run"])
     if settings.threads:
@@ -83,12 +82,16 @@ def fit(config: Config, out: Path | str, progress: Progress | None = None) -> di
         cleanup.callback(recorder.close)
         trainer = _trainer(config, folder, data, method, recorder)
         _plan(data, method, trainer)
+        if counts_epochs:
+            config["data"]["steps"] = data.pacing.budget
+            if _has_finished(folder, config):
+                return folder.summary
+            data.set_budget(config["data"]["steps"], config["data"]["schedule_steps"])
         if settings.init_from and not folder.last.exists():
             saved.init_from(method, settings.init_from)
         if trainer.is_global_zero:
             cleanup.enter_context(folder.locked())
-            _continue_from(folder, config)  # another command may have come first
-            if _is_finished(folder, config):
+            if _has_finished(folder, config):  # another command may have come first
                 return folder.summary
         cleanup.push(lambda error, *_: loggers.finish(trainer.loggers, failed=error is not None))
         checkpoint = _open(folder, config, data, trainer)
@@ -99,7 +102,7 @@ def fit(config: Config, out: Path | str, progress: Progress | None = None) -> di
         return _train(trainer, method, data, recorder, checkpoint)
 
 
-def _quieten() -> None:
+def quieten() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", r".*(LeafSpec|module\(s\) in eval mode|smaller than the logging interval).*")
@@ -119,8 +122,8 @@ def _build(config: Config, cleanup: contextlib.ExitStack) -> tuple[ReplayDataMod
             "A method's arguments must be plain data, or its checkpoints could not load safely."
         ) from error
     score = Score(**config["score"])
-    if score.source in ("training", "evaluation"):
-        if data.env is None:
+    if score.source == "training" or (score.source == "evaluation" and not assesses(method, data.source)):
+        if data.env is None or (score.source == "training" and not data.collects):
             raise InputError("Without an environment there are no episodes. Set score.source to metrics or summary.")
         if score.metric not in (recorded := ["return", "length", *data.env.info_keys]):
             raise InputError(f"{unknown('score.metric', score.metric, recorded)}\nRecord more with data.env.info_keys.")
@@ -151,9 +154,15 @@ def _continue_from(folder: RunFolder, config: Config) -> None:
     config["run"]["init_from"] = old["run"]["init_from"]
 
 
-def _is_finished(folder: RunFolder, config: Config) -> bool:
+def _has_finished(folder: RunFolder, config: Config) -> bool:
+    _continue_from(folder, config)
     summary = folder.summary
-    return summary.get("status") == "finished" and summary["steps"] == config["data"]["steps"]
+    finished = summary.get("status") == "finished" and summary["steps"] == config["data"]["steps"]
+    if finished:
+        log.info(
+            f"{folder.path} has already finished. More --{'epochs' if config['data']['epochs'] else 'steps'} extend it."
+        )
+    return finished
 
 
 def _trainer(config: Config, folder: RunFolder, data: ReplayDataModule, method: Method, recorder: Recorder) -> Trainer:
@@ -163,7 +172,10 @@ def _trainer(config: Config, folder: RunFolder, data: ReplayDataModule, method: 
     arguments["callbacks"] = as_list(arguments["callbacks"])
     arguments["default_root_dir"] = arguments["default_root_dir"] or folder.path
     settings = recorder.settings
-    if data.env is not None and (settings.eval_every or recorder.score.source == "evaluation"):
+    if beyond_episodes := assesses(method, data.source):
+        recorder.tables["evaluation"].columns.clear()
+    wants_episodes = settings.eval_every or recorder.score.source == "evaluation" or not data.collects
+    if beyond_episodes or (data.env is not None and wants_episodes):
         arguments["callbacks"].append(
             Evaluation(data.env, settings.eval_episodes, settings.eval_every, recorder.on_evaluation)
         )
@@ -213,7 +225,7 @@ def _train(
         trainer.fit(method, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except BaseException as error:
         recorder.close()
-        cause = _explain(error, trainer)
+        cause = _explain(error, trainer, method)
         interrupted = isinstance(error, Interrupted | KeyboardInterrupt | SystemExit)
         status = "interrupted" if interrupted else "diverged" if isinstance(error, Diverged) else "failed"
         if trainer.is_global_zero:
@@ -236,10 +248,12 @@ def _train(
     return recorder.summarise("finished", stopped_early=not data.rounds.finished)
 
 
-def _explain(error: BaseException, trainer: Trainer) -> BaseException:
+def _explain(error: BaseException, trainer: Trainer, method: Method) -> BaseException:
     """A few words in place of a traceback, where the cause lies outside the code."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return RunError(f"Cannot write the run: {error.strerror}. The last checkpoint is intact.")
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return RunError(f"Out of memory. {method.memory_advice}")
     if trainer.world_size > 1 and launch.lost_a_rank(error):
         return RunError("Another rank has died or stopped. The last checkpoint is intact; the same command continues.")
     return error

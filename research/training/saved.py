@@ -1,5 +1,6 @@
 """Using a saved run: its policy, its environment and its weights."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +19,8 @@ from research.policy import Policy
 from research.rows import blank_row
 from research.sources.acting import Acting
 from research.sources.base import Placement
-from research.training.config import Config, build_method, env_config
+from research.training.config import Config, build_data, build_method, complete, env_config
+from research.training.evaluation import assess
 from research.training.folder import RunFolder, load_checkpoint
 
 log = logging.getLogger(__name__)
@@ -45,8 +47,30 @@ class SavedRun:
     def env(self) -> EnvConfig:
         env = env_config(self.config)
         if env is None:
-            raise InputError(f"{self.folder.path} was trained without an environment.")
+            raise InputError(f"{self.folder.path} was trained without an environment. To evaluate it, add --env ID.")
         return env
+
+    def use_env(self, env_id: str) -> None:
+        """Act in another environment, whose observations and actions have the run's shapes."""
+        self.config = complete(self.config, {"env": env_id})
+        with contextlib.closing(make_envs(self.env, 1)) as envs:
+            specs = envs.codec.spec, self.checkpoint()["hyper_parameters"]["spec"]
+        given, needed = ({name: list(each.shape[1:]) for name, each in blank_row(spec, 1).items()} for spec in specs)
+        if differing := [name for name in needed if given.get(name) != needed[name]]:
+            name = differing[0]
+            raise InputError(
+                f"The run's {name} has the shape {needed[name]}, but that of {env_id} is {given.get(name)}."
+            )
+
+    def assess(self, seed: int) -> dict[str, float]:
+        """Evaluate again as the run did, on its held-out data or its source's task."""
+        method, data = self.method(), build_data(self.config)
+        with contextlib.closing(data.source) as source:
+            found = assess(method, source, data.datasets[1], seed)
+        numbers = {name: value for name, value in found.items() if not isinstance(value, str)}
+        if not numbers:
+            raise InputError(f"{self.folder.path} has no held-out data and no environment. Name one with --env ID.")
+        return numbers
 
     def checkpoint(self) -> dict[str, Any]:
         if self._file:

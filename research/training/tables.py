@@ -3,7 +3,7 @@
 import csv
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,9 @@ from research.errors import InputError
 
 
 class Table:
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    """Without `columns`, they are those of the first row."""
+
+    def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
         self.path, self.columns = path, list(dict.fromkeys(columns))
         self._file: IO[str] | None = None
 
@@ -26,13 +28,19 @@ class Table:
                 f"{self.path} is shorter than at the checkpoint. Restore it, or start anew with --init-from."
             )
         os.truncate(self.path, length)
+        if length and not self.columns:
+            with self.path.open(encoding="utf-8", newline="") as file:
+                self.columns = next(csv.reader(file))
         self._file = self.path.open("a", encoding="utf-8", newline="")
         self._writer = csv.DictWriter(self._file, self.columns, extrasaction="ignore", lineterminator="\n")
-        if not length:
+        if self.columns and not length:
             self._writer.writeheader()
 
-    def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
         if self._file is not None:  # only the first rank opens its tables
+            if rows and not self.columns:
+                self.columns += rows[0]
+                self._writer.writeheader()
             self._writer.writerows(rows)
 
     def flush(self, to_disk: bool = False) -> int:
@@ -62,9 +70,11 @@ class TableLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         values = {name: float(value) for name, value in metrics.items()}
         self.table.append(
-            {"env_steps": step, "name": name, "value": f"{value:.9g}"}
-            for name, value in values.items()
-            if math.isfinite(value)
+            [
+                {"env_steps": step, "name": name, "value": f"{value:.9g}"}
+                for name, value in values.items()
+                if math.isfinite(value)
+            ]
         )
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:

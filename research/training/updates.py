@@ -35,7 +35,8 @@ class Updates(RoundCallback):
         self._waiting: list[Batch] = []
         self._results: list[tuple[Batch, Mapping[str, Any]]] = []
         self._aligned = False
-        self._prepares_batches = type(method).before_update is not Method.before_update
+        self._prepares_batches, self._tracks = method.defines("before_update"), method.defines("track")
+        self.recent_batch: Batch | None = None  # kept only for a method that illustrates
         self._curves = Curves(rounds)
 
     def __len__(self) -> int:
@@ -79,16 +80,20 @@ class Updates(RoundCallback):
                 self.method.before_update(batch)
         return batch
 
-    def absorb(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
-        """Take what `training_step` returned. On a GPU this never waits for the result."""
-        if (loss := outputs.get("loss")) is not None:
-            if self._checks_at_once:
-                if not math.isfinite(loss.item()):
-                    raise self._divergence(self.rounds.counters.updates + 1)
-            else:
-                self._healthy &= loss.isfinite().all()
-                self._healthy_losses += self._healthy
-        self.rounds.sampler.write_back(batch, outputs)
+    def absorb(self, *results: tuple[Batch, Mapping[str, Any]]) -> None:
+        """Take what `training_step` returned for each micro-batch. On a GPU this never waits for the result."""
+        for batch, outputs in results:
+            if (loss := outputs.get("loss")) is not None:
+                if self._checks_at_once:
+                    if not math.isfinite(loss.item()):
+                        raise self._divergence(self.rounds.counters.updates + 1)
+                else:
+                    self._healthy &= loss.isfinite().all()
+                    self._healthy_losses += self._healthy
+            self.rounds.sampler.write_back(batch, outputs)
+        if self._tracks:
+            with torch.no_grad():
+                self.method.track([outputs for _, outputs in results])
 
     def _count_update(self) -> None:
         self.rounds.counters.updates += 1
@@ -124,11 +129,12 @@ class Updates(RoundCallback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self._results.append((batch, outputs or {}))
+        if self.method.defines("illustrate"):
+            self.recent_batch = batch
         if self._waiting:
             return
         results, self._results = self._results, []
-        for part, returned in results:
-            self.absorb(part, returned)
+        self.absorb(*results)
         if self.fast is not None:
             self.fast.after_lightning_step()
         if self.method.is_logged_update:

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from research import generators
-from research.envs import EnvConfig, atari, make_single
+from research.envs import EnvConfig, atari, make_single, protocols
 from research.envs.batched import SingleView
 from research.errors import InputError
 from research.files import atomic_write
@@ -60,8 +60,10 @@ def _draw_without_display() -> None:
 
 
 def _filmable(config: EnvConfig) -> gymnasium.Env:
-    if config.protocol:
+    if isinstance(protocol := protocols.of(config), atari.Protocol):
         return _AtariScreen(config)
+    if protocol is not None:
+        return make_single(config, evaluation=True)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")  # `_render` says it better
@@ -80,8 +82,7 @@ class _AtariScreen(gymnasium.Wrapper):
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(make_single(config, evaluation=True))
-        assert config.protocol
-        self.metadata = {"render_fps": ATARI_FPS / atari.protocol_with(config.protocol, config.kwargs).frameskip}
+        self.metadata = {"render_fps": ATARI_FPS / protocols.action_repeat(config)}
         colour = replace(config, kwargs=config.kwargs | {"grayscale": False, "image_size": ATARI_SCREEN})
         self.twin = None if config.wrappers else make_single(colour, evaluation=True)
 

@@ -7,8 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from research.nets.episodic import EpisodicLSTM
 from research.nets.torsos import _FirstConvolution
 from research.training import fast, graphs
-from support import TINY, assert_identical, build, plain_trainer
+from support import TINY, UNCAPTURED, assert_identical, build, plain_trainer
 
+CAPTURED = [name for name in TINY if name not in UNCAPTURED]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -29,7 +30,7 @@ class HostTraffic(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", CAPTURED)
 def test_an_update_never_talks_to_the_host(name, monkeypatch):
     traffic, eager_step, watched = HostTraffic(), fast.FastPath._eager_step, []
 
@@ -81,7 +82,7 @@ def test_the_first_convolution_is_the_same_function_in_blocks(size):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", CAPTURED)
 def test_captured_updates_and_acting_match_the_standard_path(name, caplog):
     results = []
     for use_fast in (True, False):

@@ -15,8 +15,8 @@ def acting(method, streams=3):
     return result
 
 
-@pytest.mark.parametrize("name", TINY)
-def test_shipped_policies_act_through_numpy(name):
+@pytest.mark.parametrize("name", [name for name in TINY if name.startswith(("dqn", "r2d2", "ppo", "sac", "rlpd"))])
+def test_small_shipped_policies_act_through_numpy(name):
     assert acting(build(name)[0]).traced.lowered is not None
 
 

@@ -60,7 +60,9 @@ def assert_same_as_unbroken(name, **overrides):
 def test_a_killed_run_ends_bit_identical(name):
     settings = {"run__eval_every": 250, "run__eval_episodes": 2}
     killed(name, 3, **settings)
-    arguments = killed(name, 2 if "ppo" in name else 17, "checkpoint", **settings)
+    arguments = killed(
+        name, 17 if name.startswith(("dqn", "r2d2", "dreamer", "sac", "rlpd")) else 2, "checkpoint", **settings
+    )
     assert Command(arguments).finish() == 0
     assert_same_as_unbroken(name, **settings)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from research.errors import InputError
+from research.sheets import read_sheet, write_sheet
 from research.studies import manifest
 from research.studies.arguments import seeds, split_values
 from research.studies.claims import read_claims
 from research.studies.design import read_design
 from research.studies.reproductions import shipped_reproductions
-from research.studies.sheets import read_sheet, write_sheet
 from research.studies.tuning import Range, read_spaces
 from studies.support import research
 
