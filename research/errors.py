@@ -25,6 +25,10 @@ class Interrupted(RunError):
     """A signal stopped the run."""
 
 
+class Unavailable(Interrupted):
+    """A service that the run needs has stopped answering, or its budget is spent. No round is half done."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one that is."""
     by_lower_case = {choice.lower(): choice for choice in sorted(choices)}

@@ -23,6 +23,7 @@ SHORT_KEYS = {
 FREE_KEYS = re.compile(
     r"python_path|data\.(replay_dir|storage|fast|actors|steps|epochs|schedule_steps)"
     r"|model\.(cache_dir|gradient_checkpointing)"
+    r"|(model|data\.source)\.(.*\.)?(max_calls|timeout_seconds|retries|concurrency|reply_cache)"
     r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
     r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
 )

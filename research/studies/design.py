@@ -15,7 +15,7 @@ MAX_RUNS = 10_000
 DEFAULT_SEEDS = 3
 SECTIONS = ("model", "data", "trainer", "run", "score")
 BLOCK_KEYS = ("config", "set", "smoke", "variants", "tasks", "env", "seeds", "seconds")
-TIER_KEYS = (*BLOCK_KEYS, "blocks", "cost", "device", "jobs_per_gpu", "baseline", "curves", "references")
+TIER_KEYS = (*BLOCK_KEYS, "blocks", "cost", "device", "jobs_per_gpu", "baseline", "curves", "references", "preload")
 STUDY_KEYS = (*TIER_KEYS, "format", "title", "tiers", "define")
 DEVICES = {"quick": "cpu", "cpu": "cpu", "gpu": "gpu"}
 
@@ -42,6 +42,7 @@ class Tier:
     cost: str = ""
     device: str = "auto"
     jobs_per_gpu: int = 1
+    preload: list[str] = field(default_factory=list)
     baseline: str | None = None
     curves: list[str] = field(default_factory=list)
     references: dict[str, list[float]] = field(default_factory=dict)
@@ -129,6 +130,8 @@ def _tier(name: str, raw: dict[str, Any], folder: Path) -> Tier:
         seen.add((cell.variant, cell.task))
     tier = Tier(name, cells, str(raw.get("cost") or ""), str(raw.get("device", DEVICES.get(name, "auto"))))
     check_choice("device", tier.device, ("cpu", "gpu", "auto"))
+    preload = raw.get("preload") or []
+    tier.preload = [str(name) for name in (preload if isinstance(preload, list) else [preload])]
     tier.jobs_per_gpu = max(1, int(_positive(raw, "jobs_per_gpu") or 1))
     if raw.get("baseline") is not None:
         tier.baseline = str(raw["baseline"])

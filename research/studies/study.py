@@ -1,5 +1,6 @@
 """One tier of a study, from its design and options to its runs. `reproduce`, `ablate` and `tune` share it."""
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -45,6 +46,8 @@ class Study:
     def __init__(self, design: Design, tier: Tier, out: Path, options: Options, claims: Sequence[Claim] = ()) -> None:
         self.design, self.tier, self.out, self.options = design, tier, out, options
         self.cells = self._select()
+        if tier.preload:
+            os.environ[processes.PRELOAD] = " ".join(tier.preload)
         check_size(count := sum(len(cell.seeds) for cell in self.cells))
         if options.index is not None and not 0 <= options.index < count:
             raise InputError(f"--index must be between 0 and {count - 1}, since there are {count} runs.")

@@ -107,10 +107,7 @@ class ReplayDataModule(LightningDataModule):
             raise InputError("Name either data.env (as with --env CartPole-v1) or data.source.")
         self.collects = collect and env is not None
         if not self.collects and source is None and dataset is None:
-            remedy = (
-                "an environment with --env ID, or data with --dataset PATH" if collect else "it with --dataset PATH"
-            )
-            raise InputError(f"There is no {'source of ' * collect}data to learn from. Name {remedy}.")
+            raise InputError(f"There is nothing to learn from. Add {'--env ID or ' * collect}--dataset PATH.")
         if epochs and self.collects:
             raise InputError("--epochs is for fixed datasets. A run that acts in an environment takes --steps.")
         self._where, self._val_where, self._options = dataset, val_dataset, dataset_options or {}

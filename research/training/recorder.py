@@ -10,7 +10,7 @@ from lightning import LightningModule, Trainer
 
 from research import ranks
 from research.envs import protocols
-from research.errors import Interrupted
+from research.errors import Interrupted, Unavailable
 from research.media import Media
 from research.records import TABLES, Score
 from research.training import checkpoints, loggers, media
@@ -92,6 +92,10 @@ class Recorder(RoundCallback):
             raise Interrupted(
                 f"Stopped by {signal_name} at step {rounds.used:,}, and saved. The same command continues."
             )
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, Unavailable) and trainer.world_size == 1:  # other ranks would not join a save
+            self.save()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.data.rounds.counters.round_open:  # the Trainer stopped within a round, as `max_steps` makes it

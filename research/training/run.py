@@ -159,9 +159,8 @@ def _has_finished(folder: RunFolder, config: Config) -> bool:
     summary = folder.summary
     finished = summary.get("status") == "finished" and summary["steps"] == config["data"]["steps"]
     if finished:
-        log.info(
-            f"{folder.path} has already finished. More --{'epochs' if config['data']['epochs'] else 'steps'} extend it."
-        )
+        budget = "epochs" if config["data"]["epochs"] else "steps"
+        log.info(f"{folder.path} has already finished. A larger --{budget} extends it.")
     return finished
 
 
