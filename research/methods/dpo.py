@@ -1,0 +1,103 @@
+"""DPO: Direct Preference Optimization (Rafailov et al. 2023), with the IPO, conservative and robust losses.
+
+    ρ(y) = log π(y|x) − log π_ref(y|x),    h = ρ(y_chosen) − ρ(y_rejected),    loss = −log σ(βh)
+
+The log-probabilities are sums over the answer's tokens. π_ref's are computed once, before the first update, and cached
+on disk, so no second model stays in memory. reproductions/dpo/README.md lists the deviations.
+"""
+
+from contextlib import ExitStack
+from functools import cache
+from typing import Any, Literal
+
+from torch import Tensor
+
+from research.errors import InputError, check_choice, check_positive, check_range
+from research.methods.language import LanguageMethod
+from research.ops.preferences import bradley_terry_loss, conservative_loss, ipo_loss, preference_accuracy, robust_loss
+from research.ops.tokens import PAD
+from research.replay import Batch
+from research.replay.cached_pass import cache_folder, cached_pass
+from research.replay.passes import Passes
+from research.replay.token_rows import TokenRows
+from research.rows import Columns, Spec
+
+
+class DPO(LanguageMethod):
+    """Direct preference optimisation.
+
+    Args:
+        beta: β, the weight of the KL towards the pretrained model. For IPO it is τ.
+        flip_rate: ε, the share of wrong labels that the conservative and robust losses assume.
+        average_over_tokens: Divide each ρ by its answer's length, as TRL does for IPO.
+        cache_dir: Keeps π_ref's log-probabilities for any run. By default `~/.cache/research`.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        beta: float = 0.1,
+        loss: Literal["dpo", "ipo", "conservative", "robust"] = "dpo",
+        flip_rate: float = 0.1,
+        average_over_tokens: bool = False,
+        cache_dir: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_positive(beta=beta)
+        check_choice("loss", loss, ("dpo", "ipo", "conservative", "robust"))
+        check_range(0, flip_rate=flip_rate)
+        if flip_rate >= 0.5:
+            raise InputError(f"flip_rate must be under 0.5, where labels stop saying anything, not {flip_rate}.")
+        super().__init__(spec, **kwargs)
+
+    def sampler(self) -> Passes:
+        return Passes(self.tokenisation("pairs"), self.settings.batch_size, self.reference_pass)
+
+    def reference_pass(self, rows: TokenRows) -> Columns:
+        """log π_ref of each pair's answers, [pairs, 2]."""
+        settings, model = self.settings, self.model
+        identity = f"{model.origin.item()} {settings.four_bit} {model.network.dtype} {model.autocast_type}"
+        with ExitStack() as stack:
+            reference = cache(lambda: stack.enter_context(model.reference()))  # only if the cache lacks something
+
+            def measure(part: Any) -> Tensor:
+                return reference()(**rows.columns(part)).log_prob.sum(0)
+
+            folder = cache_folder(settings.cache_dir) / "reference"
+            return {"reference": cached_pass(rows, measure, settings.tokens_at_once, folder, identity)}
+
+    def terms(self, prompt: Tensor, answer: Tensor, reference: Tensor) -> Columns:
+        """Each pair's loss and metrics [B], from its prompt [P, B], answers [A, B, 2] and their log π_ref [B, 2]."""
+        settings, beta = self.settings, self.settings.beta
+        log_prob = self.model(prompt, answer).log_prob.sum(0)  # both answers in one pass
+        log_ratio = log_prob - reference.to(log_prob)
+        if settings.average_over_tokens:
+            log_ratio = log_ratio / (answer != PAD).sum(0).to(log_prob)
+        gap = log_ratio[:, 0] - log_ratio[:, 1]
+        if settings.loss == "ipo":
+            loss = ipo_loss(gap, beta)
+        elif settings.loss == "conservative":
+            loss = conservative_loss(beta * gap, settings.flip_rate)
+        elif settings.loss == "robust":
+            loss = robust_loss(beta * gap, settings.flip_rate)
+        else:
+            loss = bradley_terry_loss(beta * gap)
+        # Both answers can lose likelihood while the gap grows, so each is logged.
+        chosen, rejected = (beta * log_ratio.detach()).unbind(-1)
+        accuracy = preference_accuracy(gap.detach())
+        return {"loss": loss, "preference_accuracy": accuracy, "chosen_reward": chosen, "rejected_reward": rejected}
+
+    def before_update(self, batch: Batch) -> None:
+        batch["share"] = self.shares(batch["present"])
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        metrics = self.averages(batch, **self.terms(batch["prompt"], batch["answer"], batch["reference"][0]))
+        return {"loss": metrics.pop("loss"), "metrics": metrics}
+
+    def assess(self, validation: Any) -> dict[str, float | str]:
+        if validation is None or validation.kind == "prompts":
+            return super().assess(validation)
+        rows = self.tokenisation("pairs")(validation)
+        reference = self.reference_pass(rows)["reference"]
+        parts = [self.terms(**rows.columns(part), reference=reference[part]) for part in self.own_parts(rows)]
+        return self.overall_means(parts) | super().assess(validation)

@@ -1,0 +1,44 @@
+"""What an on-policy language method lends to its source."""
+
+from collections.abc import Sequence
+
+import torch
+
+from research.nets.scorers import Row, Scorer, Scores
+from research.nets.writer import Answer, Writer
+from research.policy import Policy
+
+
+class Respondent(Policy):
+    """Answers each of a round's prompts `group_size` times, and has the answers scored.
+
+    Args:
+        round_prompts: Over all ranks.
+        max_resamples: How often the source may replace the groups whose rewards are all equal.
+        scored_share: The chance that an answer is scored at all.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        scorer: Scorer,
+        max_prompt_tokens: int,
+        round_prompts: int,
+        group_size: int = 1,
+        max_resamples: int = 0,
+        scored_share: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.writer, self.scorer, self.max_prompt_tokens = writer, scorer, max_prompt_tokens
+        self.round_prompts, self.group_size = round_prompts, group_size
+        self.max_resamples, self.scored_share = max_resamples, scored_share
+
+    def score(self, rows: Sequence[Row], answers: Sequence[Answer]) -> list[Scores]:
+        chosen = (torch.rand(len(answers)) < self.scored_share).nonzero()[:, 0].tolist()
+        found = self.scorer([rows[index] for index in chosen], [answers[index].text for index in chosen], self.device)
+        by_index = dict(zip(chosen, found, strict=True))
+        return [by_index.get(index, {}) for index in range(len(answers))]
+
+    @property
+    def device(self) -> torch.device:
+        return self.writer.model.device

@@ -1,0 +1,113 @@
+"""A language model's policy: it samples answers to prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from research.errors import InputError
+from research.nets.causal import CausalModel
+from research.nets.codec import Text
+from research.ops.tokens import PAD, Ids, pad, sample_tokens
+from research.policy import Policy
+
+
+@dataclass
+class Answer:
+    ids: list[int] = field(default_factory=list)  # as sampled, with the token that ended it
+    log_probs: list[float] = field(default_factory=list)  # at the sampling temperature
+    values: list[float] = field(default_factory=list)  # the head's, if any, after 0, 1, ... all of the tokens
+    ended: bool = False  # by itself, and not by the limit
+    text: str = ""  # without what ended it
+
+
+class Writer(Policy):
+    """Samples from the whole vocabulary. A prompt is read once for all its answers, and a finished answer drops out.
+
+    Args:
+        temperature: 0 takes the likeliest token.
+        stop: Text that ends an answer, as the end token does.
+        answers_at_once: Bounds the memory that the attention cache takes.
+    """
+
+    def __init__(
+        self,
+        model: CausalModel,
+        max_new_tokens: int,
+        temperature: float = 1.0,
+        stop: Sequence[str] = (),
+        answers_at_once: int = 64,
+    ) -> None:
+        super().__init__()
+        if "" in stop:
+            raise InputError("stop holds an empty text, which would end every answer at once.")
+        self.model, self.max_new_tokens, self.temperature = model, max_new_tokens, temperature
+        self.stop, self.answers_at_once = stop, answers_at_once
+
+    def reply(self, prompts: Sequence[Text]) -> list[str]:
+        return [answer.text for answer in self.write(self.model.codec.encode_prompts(prompts))]
+
+    @torch.no_grad()
+    def write(self, prompts: Sequence[Ids], count: int = 1) -> list[Answer]:
+        """`count` answers to the first prompt, then as many to the second, and so on."""
+        if (longest := max(map(len, prompts), default=0)) + self.max_new_tokens > self.model.context_tokens:
+            raise InputError(
+                f"A prompt of {longest:,} tokens and {self.max_new_tokens:,} new ones do not fit in the model's "
+                f"context of {self.model.context_tokens:,}."
+            )
+        answers = [Answer() for _ in range(len(prompts) * count)]
+        order = sorted(range(len(answers)), key=lambda index: len(prompts[index // count]))
+        for start in range(0, len(order), self.answers_at_once):
+            part = order[start : start + self.answers_at_once]
+            self._fill([tuple(prompts[index // count]) for index in part], [answers[index] for index in part])
+        for answer in answers:
+            answer.text = self.model.codec.decode(answer.ids)
+            for text in self.stop:
+                answer.text = answer.text.partition(text)[0]
+        return answers
+
+    def _fill(self, prompts: list[tuple[int, ...]], answers: list[Answer]) -> None:
+        model, distinct = self.model, list(dict.fromkeys(prompts))
+        tokens = pad([ids[::-1] for ids in distinct]).flip(0).T.to(model.device)  # [prompts, P], padded on the left
+        mask, cache = tokens != PAD, None
+        rows = [distinct.index(ids) for ids in prompts]  # where each unfinished answer lies in the cache
+        while answers:
+            inputs = {"input_ids": tokens.clamp(min=0), "attention_mask": mask, "cache": cache}
+            if model.takes_positions:
+                inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+            last = torch.arange(1, len(tokens) + 1, device=model.device) * tokens.shape[1] - 1
+            goes_on = [not self._is_complete(answer) for answer in answers]
+            features, logits, cache = model.run(last if any(goes_on) else last[:0], use_cache=True, **inputs)
+            if model.head:  # it also reads the last token, so a complete answer has stayed for one more step
+                for answer, value in zip(answers, model.read_head(features[last])[rows].tolist(), strict=True):
+                    answer.values.append(value)
+                if not any(goes_on):
+                    return
+                answers, rows = _kept(answers, goes_on), _kept(rows, goes_on)
+            self._extend(answers, logits[rows])
+            if not model.head:
+                goes_on = [not self._is_complete(answer) for answer in answers]
+                answers, rows = _kept(answers, goes_on), _kept(rows, goes_on)
+            if answers and rows != list(range(len(mask))):
+                cache.reorder_cache(torch.tensor(rows, device=model.device))
+            tokens = torch.tensor([answer.ids[-1:] for answer in answers], device=model.device)
+            mask, rows = torch.nn.functional.pad(mask[rows], (0, 1), value=True), list(range(len(answers)))
+
+    def _extend(self, answers: list[Answer], logits: Tensor) -> None:
+        log_probs = logits.div_(self.temperature or 1).log_softmax(-1)
+        tokens = sample_tokens(log_probs) if self.temperature else log_probs.argmax(-1)
+        taken = log_probs.gather(1, tokens[:, None])[:, 0]
+        codec, reach = self.model.codec, max((len(text.encode()) for text in self.stop), default=0) + 1
+        for answer, token, log_prob in zip(answers, tokens.tolist(), taken.tolist(), strict=True):
+            answer.ids.append(token)
+            answer.log_probs.append(log_prob)
+            tail = codec.decode(answer.ids[-reach:]) if self.stop else ""
+            answer.ended = token in codec.end_ids or any(text in tail for text in self.stop)
+
+    def _is_complete(self, answer: Answer) -> bool:
+        return answer.ended or len(answer.ids) == self.max_new_tokens
+
+
+def _kept(items: list, flags: list[bool]) -> list:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]

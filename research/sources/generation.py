@@ -1,0 +1,124 @@
+"""A source whose rows are a language model's own answers to a dataset's prompts, with their rewards."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from research import ranks
+from research.nets.respondent import Respondent
+from research.nets.scorers import Scores
+from research.nets.writer import Answer
+from research.ops.tokens import Ids, pad
+from research.replay.token_rows import Tokenisation, TokenRows
+from research.rows import TEXT_SPEC, Chunk, Columns
+from research.sources.base import Placement, Request, Source
+
+
+@dataclass
+class Group:
+    prompt: Ids
+    answers: list[Answer]
+    scores: list[Scores]  # empty for an answer that went unscored
+
+    @property
+    def is_uniform(self) -> bool:
+        return len({each["reward"] for each in self.scores if each}) <= 1
+
+
+class Generation(Source):
+    """Goes through the prompts in shuffled passes, which the ranks share. The method's `Respondent` sizes the rounds.
+
+    A row is one answer: `prompt` [P] and `answer` [A], padded with `PAD`; `log_prob` [A], as sampled; `value` [A + 1],
+    from the model's head; and `reward`, `scored` and `ended`, each [1].
+    """
+
+    spec, interactive, streams = TEXT_SPEC, False, 1
+
+    def __init__(self, dataset: Any = None, seed: int = 0) -> None:
+        self.dataset, self.seed = dataset, seed
+        self._drawn, self._epoch = 0, -1
+
+    def _prompts(self, policy: Respondent) -> TokenRows:
+        return Tokenisation("prompts", policy.writer.model.codec.encode, policy.max_prompt_tokens)(self.dataset)
+
+    def example(self, policy: Any) -> Columns:
+        width = int(self._prompts(policy).lengths.max())
+        columns = _columns([Group([], [Answer()], [{}])], width, policy.writer.max_new_tokens)
+        return {name: values[0] for name, values in columns.items()}
+
+    def start(self, policy: Any, placement: Placement) -> None:
+        self.policy: Respondent = policy
+        self.prompts = self._prompts(policy)
+
+    def collect(self, request: Request) -> list[Chunk]:
+        policy, wanted = self.policy, self.policy.round_prompts // ranks.count()
+        groups = self._sample(wanted)
+        self._measures = _measures(groups)  # before any resampling, which would bias them
+        for _ in range(policy.max_resamples):
+            if missing := max(0, wanted - sum(not group.is_uniform for group in groups)):
+                groups = sorted(groups + self._sample(missing), key=lambda group: group.is_uniform)[:wanted]
+        columns = _columns(groups, int(self.prompts.lengths.max()), policy.writer.max_new_tokens)
+        return [Chunk({name: values[:, None] for name, values in columns.items()}, np.zeros(1, np.int64))]
+
+    def _sample(self, count: int) -> list[Group]:
+        policy, size, rows = self.policy, self.policy.group_size, [self._next_row() for _ in range(count)]
+        prompts = [self.prompts.ids(row) for row in rows]
+        answers = policy.writer.write(prompts, size)
+        scores = policy.score([text for text in map(self.prompts.text, rows) for _ in range(size)], answers)
+        spans = [slice(index * size, (index + 1) * size) for index in range(count)]
+        return [Group(prompt, answers[span], scores[span]) for prompt, span in zip(prompts, spans, strict=True)]
+
+    def _next_row(self) -> int:
+        epoch, place = divmod(self._drawn * ranks.count() + ranks.index(), len(self.prompts))
+        if epoch != self._epoch:
+            self._epoch, self._order = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.prompts))
+        self._drawn += 1
+        return int(self._order[place])
+
+    def report(self) -> dict[str, list[float]]:
+        return self._measures
+
+    def merge(self, reports: list[dict[str, list[float]]]) -> dict[str, float]:
+        names = dict.fromkeys(name for report in reports for name in report)
+        return {name: fmean(value for report in reports for value in report.get(name, ())) for name in names}
+
+    def save(self) -> tuple[dict[str, Any], bytes | None]:
+        return {"drawn": self._drawn}, None
+
+    def restore(self, state: dict[str, Any], simulators: bytes | None) -> bool:
+        self._drawn = state["drawn"]
+        return True
+
+
+def _measures(groups: list[Group]) -> dict[str, list[float]]:
+    measures = defaultdict(list)
+    for group in groups:
+        if len(group.answers) > 1:
+            measures["uniform_groups"].append(float(group.is_uniform))
+        for answer, scores in zip(group.answers, group.scores, strict=True):
+            for name, value in (scores | {"answer_tokens": len(answer.ids), "ended": answer.ended}).items():
+                measures[name].append(float(value))
+    return dict(measures)
+
+
+def _columns(groups: list[Group], prompt_tokens: int, answer_tokens: int) -> Columns:
+    """Each [answers, T]."""
+    answers = [answer for group in groups for answer in group.answers]
+    scores = [each for group in groups for each in group.scores]
+
+    def filled(rows: list[list[float]], length: int) -> torch.Tensor:
+        return torch.tensor([row + [0.0] * (length - len(row)) for row in rows])
+
+    return {
+        "prompt": pad([group.prompt for group in groups for _ in group.answers], prompt_tokens).T,
+        "answer": pad([answer.ids for answer in answers], answer_tokens).T,
+        "log_prob": filled([answer.log_probs for answer in answers], answer_tokens),
+        "value": filled([answer.values for answer in answers], answer_tokens + 1),
+        "reward": torch.tensor([[each.get("reward", 0.0)] for each in scores]),
+        "scored": torch.tensor([[bool(each)] for each in scores]),
+        "ended": torch.tensor([[answer.ended] for answer in answers]),
+    }
