@@ -28,6 +28,11 @@ def whole(values: Tensor) -> Tensor:
     return values.full_tensor() if hasattr(values, "full_tensor") else values
 
 
+def own_part(values: Tensor) -> Tensor:
+    """This rank's shard of a tensor, or all of one that is not sharded."""
+    return values.to_local() if hasattr(values, "to_local") else values
+
+
 @contextmanager
 def gathered(method: Any) -> Iterator[None]:
     """Let a method read its whole weights outside `training_step`. Every rank must enter together."""

@@ -11,6 +11,13 @@ from research.ops.distributions import Categorical, Gaussian
 LARGEST_BOUND = 1e30  # environments often write the largest float for no bound at all
 
 
+def centre_and_radius(low: Sequence[float], high: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """What stretches [−1, 1] onto the bounds. A dimension without two distinct bounds is left as it is."""
+    lowest, highest = bounds = torch.tensor([low, high], dtype=torch.float64)
+    stretched = (bounds.abs() < LARGEST_BOUND).all(0) & (highest > lowest)
+    return ((highest + lowest) / 2).where(stretched, 0).float(), ((highest - lowest) / 2).where(stretched, 1).float()
+
+
 class CategoricalHead(nn.Module):
     """One categorical for each part of the action. Parts with fewer classes than the largest are padded."""
 
@@ -63,16 +70,15 @@ class GaussianHead(nn.Module):
         self.linear = nn.Linear(features, len(low) * (1 + state_dependent_std))
         self.log_std = nn.Parameter(torch.full((len(low),), float(initial_log_std)))
         self.packed_shape, self.state_dependent_std = (len(low), 2), state_dependent_std
-        lowest, highest = bounds = torch.tensor([low, high], dtype=torch.float64)
-        bounded = (bounds.abs() < LARGEST_BOUND).all(0)
+        bounded = (torch.tensor([low, high], dtype=torch.float64).abs() < LARGEST_BOUND).all(0)
         if rescale and not bounded.all():
             raise InputError(
                 f"rescale_actions needs bounds, but the action dimensions {(~bounded).nonzero().flatten().tolist()} "
                 "are unbounded. Bound the action space, or use --model.rescale_actions null to leave those unscaled."
             )
-        stretched = bounded & (highest > lowest) & (rescale is not False)
-        self.register_buffer("centre", ((highest + lowest) / 2).where(stretched, 0).float(), persistent=False)
-        self.register_buffer("radius", ((highest - lowest) / 2).where(stretched, 1).float(), persistent=False)
+        centre, radius = centre_and_radius(low, high)
+        self.register_buffer("centre", torch.zeros_like(centre) if rescale is False else centre, persistent=False)
+        self.register_buffer("radius", torch.ones_like(radius) if rescale is False else radius, persistent=False)
         self.rescales = bool((self.centre != 0).any() or (self.radius != 1).any())
 
     def forward(self, features: Tensor, allowed: None = None) -> Gaussian:

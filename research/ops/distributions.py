@@ -22,9 +22,15 @@ class Categorical(NamedTuple):
     def from_logits(cls, logits: Tensor, allowed: Tensor | None = None) -> "Categorical":
         return cls((logits if allowed is None else logits.masked_fill(~allowed, FORBIDDEN_LOGIT)).log_softmax(-1))
 
-    def sample(self) -> Tensor:
-        """By the Gumbel-max trick."""
-        uniform = torch.rand_like(self.log_probs).clamp(min=1e-20)
+    def mixed_with_uniform(self, share: float) -> "Categorical":
+        """Over the allowed classes."""
+        allowed = self.log_probs > FORBIDDEN_LOGIT / 2
+        mixed = (1 - share) * self.log_probs.exp() + share / allowed.sum(-1, keepdim=True)
+        return Categorical(mixed.log().where(allowed, self.log_probs))
+
+    def sample(self, uniform: Tensor | None = None) -> Tensor:
+        """By the Gumbel-max trick, from `uniform` noise like `log_probs` if that is given."""
+        uniform = (torch.rand_like(self.log_probs) if uniform is None else uniform).clamp(min=1e-20)
         return (self.log_probs - (-uniform.log()).log()).argmax(-1)
 
     def mode(self) -> Tensor:
@@ -49,8 +55,8 @@ class Gaussian(NamedTuple):
     mean: Tensor  # [..., parts]
     log_std: Tensor  # the same, or [parts]
 
-    def sample(self) -> Tensor:
-        return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
+    def sample(self, normal: Tensor | None = None) -> Tensor:
+        return self.mean + self.log_std.exp() * (torch.randn_like(self.mean) if normal is None else normal)
 
     def mode(self) -> Tensor:
         return self.mean

@@ -14,3 +14,12 @@ def n_step_returns(reward: Tensor, discount: Tensor, next_value: Tensor, valid: 
         following = torch.cat([returns[1:].where(valid[1:], next_value[:-1]), next_value[-1:]])
         returns = torch.addcmul(reward, discount, following)
     return returns
+
+
+def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, trace_decay: Tensor | float) -> Tensor:
+    """R_t = r_t + γ_t ((1 − λ_t) V(s_{t+1}) + λ_t R_{t+1}), all [T, ...]. The last step bootstraps. Differentiable."""
+    terms, decays = reward + discount * (1 - trace_decay) * next_value, discount * trace_decay
+    returns = [next_value[-1]]
+    for term, decay in zip(terms.unbind()[::-1], decays.unbind()[::-1], strict=True):
+        returns.append(torch.addcmul(term, decay, returns[-1]))
+    return torch.stack(returns[:0:-1])

@@ -1,0 +1,104 @@
+"""What DreamerV3 reads from a latent state: numbers and actions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from research.nets.action_heads import CategoricalHead, centre_and_radius
+from research.nets.world.layers import dense, initialised, linear
+from research.ops.distributions import Categorical, Distribution, Gaussian
+from research.ops.symlog import PointEstimate, TwoHot, symexp_bins
+
+MIN_STD, MAX_STD = 0.1, 1.0
+POLICY_OUTPUT_SCALE = 0.01
+
+
+class ScalarHead(nn.Module):
+    """Predicts a reward or a value."""
+
+    worth_compiling = True
+    bins: Tensor
+
+    def __init__(self, features: int, width: int, layers: int, two_hot: bool, output_scale: float) -> None:
+        super().__init__()
+        self.two_hot = two_hot
+        self.register_buffer("bins", symexp_bins(), persistent=False)
+        outputs = len(self.bins) if two_hot else 1
+        self.layers = nn.Sequential(*dense(features, width, layers), linear(width, outputs, output_scale))
+
+    def forward(self, features: Tensor) -> TwoHot | PointEstimate:
+        outputs = self.layers(features).float()
+        return TwoHot(outputs, self.bins) if self.two_hot else PointEstimate(outputs)
+
+
+class ActionHead(nn.Module):
+    """The policy. It knows an action as [..., parts]: classes, or numbers whose bounds are at ±1."""
+
+    worth_compiling = True
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, features: int, width: int, action: dict[str, Any], unimix: float) -> None:
+        super().__init__()
+        self.kind, self.classes, self.unimix = action["kind"], action.get("classes"), unimix
+        self.layers, self.size = dense(features, width, layers=3), sum(self.classes or [len(action["low"])])
+        if self.classes:
+            self.output: Any = initialised(CategoricalHead(width, self.classes), width, POLICY_OUTPUT_SCALE)
+            self.noise_shape: tuple[int, ...] = self.output.packed_shape
+        else:
+            self.output, self.noise_shape = linear(width, 2 * self.size, POLICY_OUTPUT_SCALE), (self.size,)
+            for name, values in zip(
+                ("centre", "radius"), centre_and_radius(action["low"], action["high"]), strict=True
+            ):
+                self.register_buffer(name, values, persistent=False)
+
+    def forward(self, features: Tensor, allowed: Tensor | None = None) -> Distribution:
+        if not self.classes:
+            mean, spread = self.output(self.layers(features)).float().chunk(2, -1)
+            return Gaussian(mean.tanh(), (MIN_STD + (MAX_STD - MIN_STD) * (spread + 2).sigmoid()).log())
+        policy: Categorical = self.output(self.layers(features), allowed)
+        return policy.mixed_with_uniform(self.unimix) if self.unimix else policy
+
+    def model_input(self, action: Tensor, policy: Distribution | None = None) -> Tensor:
+        """[..., size], one-hot or within ±1. With `policy`, gradients pass straight through a discrete action."""
+        if not self.classes:
+            return action / action.detach().abs().clamp(min=1)
+        parts = []
+        for part, classes in enumerate(self.classes):
+            parts.append((action[..., part, None] == torch.arange(classes, device=action.device)).float())
+            if isinstance(policy, Categorical):
+                probabilities = policy.log_probs[..., part, :classes].exp()
+                parts[-1] = parts[-1] + (probabilities - probabilities.detach())
+        return torch.cat(parts, -1)
+
+    def to_row(self, action: Tensor) -> Tensor:
+        if self.classes:
+            return action.squeeze(-1) if self.kind == "discrete" else action
+        return self.centre + self.radius * action
+
+    def from_row(self, action: Tensor) -> Tensor:
+        if self.classes:
+            return action.unsqueeze(-1) if self.kind == "discrete" else action
+        return (action - self.centre) / self.radius
+
+
+class ReturnScale(nn.Module):
+    """S = max(1, the range from the 5th to the 95th percentile of the returns), each a moving average from 0."""
+
+    percentiles: Tensor
+
+    def __init__(self, rate: float = 0.01) -> None:
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("percentiles", torch.zeros(2))
+
+    def forward(self) -> Tensor:
+        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
+
+    def update(self, returns: Tensor) -> None:
+        """By hand, since `torch.quantile` waits for the device."""
+        ordered, last = returns.flatten().sort().values, returns.numel() - 1
+        places = [divmod(share * last, 1) for share in (0.05, 0.95)]
+        found = [ordered[int(below)].lerp(ordered[min(int(below) + 1, last)], part) for below, part in places]
+        self.percentiles.lerp_(torch.stack(found), self.rate)
