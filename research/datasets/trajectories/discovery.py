@@ -1,0 +1,85 @@
+"""From a path or an id to the readers of what lies there."""
+
+import re
+from pathlib import Path
+
+from research.datasets.trajectories import flat_hdf5, minari_folder
+from research.datasets.trajectories.lerobot import LeRobotReader
+from research.datasets.trajectories.options import Reading
+from research.datasets.trajectories.reader import Reader, head, refuse_pointer
+from research.errors import InputError
+
+MAX_FOLDER_DEPTH = 4
+MAX_FOLDERS = 20_000
+MINARI_ID = re.compile(r"(\w[-\w]*/)*\w[-\w]*-v\d+")
+FORMATS = "a Minari dataset, a flat HDF5 file, a LeRobot dataset, or a folder of them"
+
+
+def find_readers(where: str | Path, reading: Reading) -> dict[str, Reader]:
+    """By their names: within a collection, each one's path from its top."""
+    path = _located(where)
+    if path.is_file():
+        if path.name in ("main_data.hdf5", "metadata.json") and (path.parent / "metadata.json").is_file():
+            return find_readers(path.parent, reading)
+        if path.suffix.lower() not in flat_hdf5.SUFFIXES and head(path, 8) != flat_hdf5.SIGNATURE:
+            refuse_pointer(path)
+            raise InputError(f"{path} is in no known format. Trajectories are {FORMATS}.")
+        return {path.stem: flat_hdf5.FlatReader(path, reading.max_episode_steps)}
+    if reader := _reader_of(path, reading, in_collection=False):
+        folder = path.resolve()
+        return {(folder.parent if folder.name == "data" else folder).name: reader}
+    if not (readers := _collection(path, reading)):
+        raise InputError(f"{path} holds no dataset. Expected {FORMATS}.")
+    return readers
+
+
+def _located(where: str | Path) -> Path:
+    try:
+        path = Path(where).expanduser()
+        if str(where) and path.exists():
+            return path
+        if not MINARI_ID.fullmatch(str(where)):
+            raise InputError(f"The dataset {str(where)!r} does not exist.")
+        if (stored := minari_folder.root() / where).exists():
+            return stored
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot look for the dataset {where}: {error}.") from error
+    raise InputError(
+        f"The dataset {where} does not exist, as a path or as a Minari id under {minari_folder.root()}.\n"
+        f"Set MINARI_DATASETS_PATH, or fetch it with: minari download {where}"
+    )
+
+
+def _reader_of(folder: Path, reading: Reading, in_collection: bool) -> Reader | None:
+    if (folder / "meta" / "info.json").exists():
+        return LeRobotReader(folder, reading, in_collection)
+    for data in (folder / "data", folder):
+        if (data / "main_data.hdf5").exists() or ((data / "metadata.json").exists() and (data / "0").is_dir()):
+            return minari_folder.MinariReader(data)
+    if (folder / "data" / "metadata.json").exists():
+        return minari_folder.MinariReader(folder / "data")
+    return None
+
+
+def _collection(top: Path, reading: Reading) -> dict[str, Reader]:
+    readers: dict[str, Reader] = {}
+    waiting, visited = [top], {top.resolve()}
+    while waiting:
+        folder = waiting.pop(0)
+        try:
+            members = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
+        except OSError as error:
+            raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+        for member in members:
+            name = member.relative_to(top)
+            if member.is_dir() and member.resolve() not in visited:
+                visited.add(member.resolve())
+                if reader := _reader_of(member, reading, in_collection=True):
+                    readers[name.as_posix()] = reader
+                elif len(name.parts) < MAX_FOLDER_DEPTH:
+                    waiting.append(member)
+            elif member.suffix.lower() in flat_hdf5.SUFFIXES and member.is_file():
+                readers[name.as_posix()] = flat_hdf5.FlatReader(member, reading.max_episode_steps)
+        if len(visited) > MAX_FOLDERS:
+            raise InputError(f"{top} holds more than {MAX_FOLDERS:,} folders. Name the dataset's own.")
+    return readers

@@ -1,0 +1,218 @@
+"""What every format's reader gives, and the care with files that they share."""
+
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from research.errors import InputError
+from research.files import read_text
+
+log = logging.getLogger(__name__)
+
+Key = tuple[Any, ...]
+"""Where an array lies in a nested observation. A plain observation's key is ()."""
+
+LFS_POINTER = b"version https://git-lfs"
+MAX_METADATA_BYTES = 1_000_000_000
+MAX_DEPTH = 16  # of nested observations
+MAX_WARNINGS = 10  # from one dataset
+RUN_BYTES = 64_000_000  # read at once, where a format leaves the choice
+
+
+@dataclass
+class Steps:
+    """Consecutive episodes, with one row for each action, as the files have them."""
+
+    lengths: np.ndarray  # [episodes]
+    observations: dict[Key, np.ndarray]  # from which each action was chosen
+    final_observations: dict[Key, np.ndarray] | None  # [episodes, ...]
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    terminated: np.ndarray
+    fields: dict[str, Any] = field(default_factory=dict)  # [episodes]
+    truncated: np.ndarray | None = None  # an episode's end is marked in any case
+
+
+class Reader(ABC):
+    """One dataset's files. It holds no open file, so that a DataLoader's workers can have copies."""
+
+    format: str
+    observation_space: Space
+    action_space: Space | None = None  # None where the format declares no spaces
+    ids: np.ndarray  # each episode's number in the files; the pieces of one episode share it
+    lengths: np.ndarray  # each episode's actions
+    has_rewards = True
+    has_final_observations = False
+    discrete_actions: bool | None = None  # if the files say, though they declare no space
+    streamed: tuple[Key, ...] = ()  # images, which `read` leaves to `frames`
+    relative_actions: np.ndarray | None = None
+    stated_action_range: tuple[np.ndarray, np.ndarray] | None = None
+    references: tuple[float, float] | None = None  # the returns that score 0 and 100
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.fields: dict[str, np.ndarray] = {}  # those known without reading any step
+        self.dropped: Counter[str] = Counter()
+        self.details: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self.caveat: str | None = None  # logged if a method learns values from this data
+
+    def runs(self) -> np.ndarray:
+        """The bounds of the ranges of episodes that are best read at once."""
+        return np.arange(len(self.ids) + 1)
+
+    @abstractmethod
+    def read(self, first: int, stop: int) -> Steps:
+        """A range of episodes within one run."""
+
+    def frames(self, episode: int, key: Key, start: int, stop: int) -> np.ndarray:
+        """A range of one episode's streamed observations."""
+        raise NotImplementedError
+
+    def check_streams(self, first: int, stop: int) -> None:  # noqa: B027
+        """Refuse missing or broken files of streamed observations, without decoding them."""
+
+    def after_survey(self) -> None:  # noqa: B027
+        """Called once `lengths` are those of the files."""
+
+    def assume_time_limit(self, steps: int) -> bool:
+        """Whether that changed the episodes."""
+        return False
+
+    def file_of(self, episode: int) -> Path:
+        return self.path
+
+    def place(self, episode: int) -> str:
+        return f"{self.file_of(episode)}, episode {self.ids[episode]}"
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(message)
+            log.warning(f"{self.path}: {message}")
+
+    def compare_totals(self, metadata: Mapping[str, Any], **found: int) -> None:
+        for name, count in found.items():
+            if metadata.get(name, count) != count:
+                self.warn(f"The metadata says that {name} is {metadata[name]}, but the files hold {count}.")
+
+
+@contextmanager
+def reading(path: Path, episode: int | None = None) -> Iterator[None]:
+    """Turn whatever a library raises over a damaged file into an error that names it."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        place = str(path) if episode is None else f"{path}, episode {episode}"
+        refuse_pointer(path, place)
+        cause = (str(error).strip().splitlines() or [""])[0][:300]
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise InputError(f"{place}: cannot be read: {error.strerror or cause}") from error
+        raise InputError(f"{place}: the file is truncated or damaged ({type(error).__name__}: {cause}).") from error
+
+
+def refuse_pointer(path: Path, place: str | None = None) -> None:
+    if head(path, len(LFS_POINTER)) == LFS_POINTER:
+        raise InputError(f"{place or path}: this is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.")
+
+
+def head(path: Path, size: int) -> bytes:
+    if not path.is_file():
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def stays_inside(relative: str, origin: Path) -> str:
+    """Symbolic links are followed, since the Hugging Face cache is made of them, but metadata gets no such trust."""
+    path = PureWindowsPath(relative)  # it knows both kinds of slash
+    if path.anchor or ".." in path.parts:
+        raise InputError(f"{origin} names the path {relative!r}, which leaves the dataset's folder.")
+    return relative
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    refuse_pointer(path)
+    return _object(read_text(path, MAX_METADATA_BYTES), path, 1)
+
+
+def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
+    refuse_pointer(path)
+    for number, line in enumerate(read_text(path, MAX_METADATA_BYTES).split("\n"), 1):
+        if line := line.strip().lstrip("\ufeff"):
+            yield _object(line, path, number)
+
+
+def _object(text: str, path: Path, line: int) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {line + error.lineno - 1}: broken or truncated JSON: {error.msg}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path}, line {line}: the JSON is nested too deeply, or holds an endless number.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}, line {line}: expected a JSON object, in braces.")
+    return content
+
+
+def leaves(tree: Any, key: Key = ()) -> dict[Key, Any]:
+    """The arrays in nested dictionaries and tuples, or the spaces in nested spaces."""
+    if not isinstance(tree, Mapping | tuple | spaces.Tuple):
+        return {key: tree}
+    if len(key) >= MAX_DEPTH:
+        raise InputError(f"The observations are nested deeper than the limit of {MAX_DEPTH} levels.")
+    parts = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    return {path: leaf for name, part in parts for path, leaf in leaves(part, (*key, name)).items()}
+
+
+def inferred_space(arrays: Mapping[Key, Any]) -> Space:
+    """For anything with a `shape` [N, ...] and a `dtype`. Bytes with two axes or more are pixels."""
+    if () not in arrays:
+        names = dict.fromkeys(key[0] for key in arrays)
+        within = {name: {key[1:]: each for key, each in arrays.items() if key[0] == name} for name in names}
+        return spaces.Dict([(name, inferred_space(part)) for name, part in within.items()])
+    shape = arrays[()].shape[1:]
+    if arrays[()].dtype == np.uint8 and len(shape) >= 2:
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape or (1,), np.float32)
+
+
+def one_per_step(values: Any, name: str, place: object) -> np.ndarray:
+    """Numbers [N], from [N] or [N, 1]."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf" or not values.ndim or values.size != len(values):
+        raise InputError(f"{place}: {name} must be one number a step, not {values.dtype} {list(values.shape)}.")
+    return values.reshape(-1)
+
+
+def field_array(values: Any) -> np.ndarray:
+    """Numbers if all are numbers or missing, and otherwise objects, since NumPy's text is as wide as its longest."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return values
+    plain = [each.item() if isinstance(each, np.generic) else each for each in values]
+    if all(each is None or (isinstance(each, int | float) and abs(each) < 2**63) for each in plain):
+        return np.array([np.nan if each is None else each for each in plain])
+    return np.array([each.decode(errors="replace") if isinstance(each, bytes) else each for each in plain], object)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes | int | float | np.generic)
+
+
+def runs_within(lengths: np.ndarray, step_bytes: int) -> np.ndarray:
+    """Bounds of ranges of episodes that hold about RUN_BYTES each."""
+    run_of_episode = (lengths.cumsum() - lengths) * step_bytes // RUN_BYTES
+    return np.append(np.unique(run_of_episode, return_index=True)[1], len(lengths))

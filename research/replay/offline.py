@@ -1,0 +1,135 @@
+"""Batches from a dataset of trajectories."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from research.errors import InputError, check_range
+from research.replay.batch import Batch
+from research.replay.episodic import EpisodeWindows, EpisodicDataset
+from research.replay.ring import Ring, Storage
+from research.replay.sampler import Sampler, Scorer
+from research.replay.store import Layout
+from research.replay.windows import Window
+from research.rows import Chunk, Columns
+
+HOST = torch.device("cpu")
+
+
+class Offline(Sampler):
+    """Draws windows of `layout.dataset`, with `Replay`'s columns, in shuffled passes that the ranks divide.
+
+    Strata, mixture weights and curricula are the dataset's options, so every method has them.
+
+    Args:
+        needs_rewards: The method learns values. Data without rewards is refused, and a last step whose next
+            observation was not recorded is left out, unless it is terminal. Otherwise every action is drawn, and
+            `has_observation` is false on the row after such a step.
+    """
+
+    def __init__(self, window: Window, batch_size: int, needs_rewards: bool = True, trained_steps: int = 1) -> None:
+        check_range(1, batch_size=batch_size)
+        self.window, self.batch_size, self.needs_rewards = window, batch_size, needs_rewards
+        self.trained_steps = trained_steps
+
+    def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
+        dataset = layout.dataset
+        if dataset is None:
+            raise InputError(
+                "This method learns from a dataset: give --dataset PATH.\n"
+                "To record one from a trained run: research record RUN --out PATH"
+            )
+        if not isinstance(dataset, EpisodicDataset):
+            raise InputError("This method learns from trajectories, but the dataset holds none. See `research data`.")
+        self.dataset, self.windows = dataset, EpisodeWindows(dataset, self.window, self.needs_rewards)
+        self.draws = self.windows.draws(self.batch_size, layout.seed)
+        size = self.batch_size // layout.ranks
+        self._items = slice(layout.rank * size, (layout.rank + 1) * size)
+        self._device, self._columns = HOST, {}
+        if dataset.resident_bytes is not None and layout.storage.device.type != "meta" and not layout.storage.folder:
+            dataset.load()
+            if layout.storage.device.type != "cpu":
+                self._move_to(layout.storage.device)
+        self._weight = torch.ones(size, device=self._device)
+        self._block: Any = None
+        self._cells: dict[str, Any] = {}
+        self._progress: Tensor | None = None
+        self._is_prepared = False
+
+    def _move_to(self, device: torch.device) -> None:
+        self._device = device
+        self._columns = {name: torch.from_numpy(values).to(device) for name, values in self.dataset.load().items()}
+
+    def __len__(self) -> int:
+        """How many windows there are."""
+        return len(self.windows)
+
+    def add(self, chunk: Chunk) -> None:
+        """The data is fixed."""
+
+    def ready(self) -> bool:
+        return True
+
+    def updates_per_epoch(self) -> int:
+        return math.ceil(len(self) / self.batch_size)
+
+    def observe(self, metrics: Mapping[str, Any]) -> None:
+        self.draws.observe(metrics)
+
+    def between_updates(self, updates: int) -> None:
+        """On a device, the host chooses the rows here, so that `sample` is only the gather that a graph can hold."""
+        if self._columns and self._progress is not None:
+            self._advance(self._progress)
+            self._is_prepared = True
+
+    def sample(self, progress: Tensor) -> Batch:
+        self._progress = progress
+        if not self._is_prepared:
+            self._advance(progress)
+        if self._columns:
+            return Batch(self.windows.assemble(self._cells, self._take_on_device), self._weight)
+        rows = self.windows.assemble(self._cells, self.dataset.take)
+        return Batch({name: torch.from_numpy(values) for name, values in rows.items()}, self._weight)
+
+    def _advance(self, progress: Tensor) -> None:
+        block, row = self.draws.advance(float(progress) if self.draws.follows_progress else 0.0)
+        if block is not self._block:
+            self._block, self._first_batch, self._planned = block, 0, {"row": []}
+        if row - self._first_batch >= len(self._planned["row"]):
+            self._plan(row)
+        cells = {name: values[row - self._first_batch] for name, values in self._planned.items()}
+        if not self._columns:
+            self._cells = cells
+        elif not self._cells:
+            self._cells = {name: values.clone() for name, values in cells.items()}
+        else:  # in place, where a captured graph reads them
+            torch._foreach_copy_(list(self._cells.values()), list(cells.values()))
+
+    def _plan(self, row: int) -> None:
+        """Long windows have many cells, so fewer of their batches are worked out at once."""
+        batches = slice(row, row + math.ceil(2 * self.draws.block_batches / (self.window.prefix + self.window.length)))
+        cells = self.windows.cells(*(each[batches, self._items] for each in self._block))
+        self._first_batch = row
+        self._planned: dict[str, Any] = cells
+        if self._columns:
+            self._planned = {name: torch.from_numpy(values).to(self._device) for name, values in cells.items()}
+
+    def _take_on_device(self, wanted: Mapping[str, Tensor]) -> Columns:
+        return {name: self._columns[name][rows] for name, rows in wanted.items()}
+
+    def rings(self) -> dict[str, Ring]:
+        """There are no rows to save. The empty ring tells the engine on which device batches are cut."""
+        return {"dataset": Ring({}, 1, 1, Storage(self._device))}
+
+    def tensors(self) -> Columns:
+        return {"state": torch.from_numpy(self.draws.state), "taken": torch.from_numpy(self.draws.taken)}
+
+    def restored(self) -> None:
+        self.draws.restored()
+
+    @property
+    def nbytes(self) -> int:
+        return self.dataset.resident_bytes or 0
