@@ -1,0 +1,24 @@
+# RLPD with small networks, which learns Pendulum from --dataset within a minute on one core.
+model:
+  class_path: research.methods.RLPD
+  init_args:
+    hidden: [64, 64]
+    critics: 4
+    actor_period_updates: 2
+    batch_size: 128
+    learning_rate: 3e-3
+    target_rate: 0.02
+    initial_temperature: 0.2
+data:
+  env:
+    id: Pendulum-v1
+  steps: 3_000
+  round_steps: 4
+  updates_per_step: 2
+  capacity: 1_000_000
+  warmup_fraction: 0.05
+trainer:
+  log_every_n_steps: 100  # a multiple of actor_period_updates, or the actor's metrics are missed
+score:
+  source: evaluation
+  window: 0

@@ -1,0 +1,71 @@
+"""Conservative Q-learning (Kumar et al. 2020): SAC whose critics are pushed down on actions outside the data.
+
+    penalty = w · (logsumexp_j (Q(s, a_j) − log density(a_j)) − Q(s, a))
+
+The a_j come from the uniform distribution, π(s) and π(s′). The settings are CORL's for locomotion. The Lagrange form
+and the maximum over next actions, which CORL uses on AntMaze, are left out.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from research.errors import check_range
+from research.methods.sac import SAC
+from research.ops.squashing import SquashedGaussian
+from research.replay import Sampler
+from research.replay.transitions import transitions
+from research.rows import Columns, Spec
+
+
+class CQL(SAC):
+    """Conservative Q-learning. It takes all of SAC's arguments, and needs no environment.
+
+    Args:
+        conservative_weight: w.
+        action_samples: Actions from each of the three distributions.
+        offline_share: The dataset's share of each batch. Lower it to fine-tune online; None pools the two.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        conservative_weight: float = 10.0,
+        action_samples: int = 10,
+        offline_share: float | None = 1.0,
+        critic_hidden: Sequence[int] | None = (256, 256, 256),
+        entropy_backup: bool = False,
+        actor_learning_rate: float | None = 3e-5,
+        normalise_observations: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            spec,
+            critic_hidden=critic_hidden,
+            entropy_backup=entropy_backup,
+            actor_learning_rate=actor_learning_rate,
+            normalise_observations=normalise_observations,
+            **kwargs,
+        )
+        check_range(0, conservative_weight=conservative_weight)
+        check_range(1, 1000, action_samples=action_samples)
+
+    def sampler(self) -> Sampler:
+        return transitions(self.settings.batch_size, self.settings.offline_share)
+
+    def critic_penalty(self, features: Tensor, q: Tensor, next_policy: SquashedGaussian, metrics: Columns) -> Tensor:
+        with torch.no_grad():
+            like = next_policy.mean.expand(self.settings.action_samples, -1, -1)  # [samples, B, A]
+            uniform = 2 * self.noise.uniform(like, batch_axis=1) - 1
+            proposals = [(uniform, torch.full_like(uniform[..., 0], -self.actor.size * math.log(2)))]
+            for policy in (self.actor(features), next_policy):
+                proposals.append(policy.sample_with_log_prob(self.noise.normal(like, batch_axis=1)))
+            actions, log_density = (torch.cat(parts) for parts in zip(*proposals, strict=True))
+        others = self.critics(features.expand(len(actions), -1, -1), actions)  # [critics, 3 · samples, B]
+        gap = ((others - log_density).logsumexp(1) - q).mean()
+        if self.is_logged_update:
+            metrics["conservative_gap"] = gap.detach()
+        return self.settings.conservative_weight * gap

@@ -1,0 +1,61 @@
+"""What SAC and the offline methods have in common: how they see, and how their critics bootstrap."""
+
+from torch import Tensor
+
+from research.errors import check_positive, check_range
+from research.imports import Recipe
+from research.methods.base import Method
+from research.nets.actor import Actor
+from research.nets.ensemble import Ensemble
+from research.nets.perception import Perception
+from research.nets.targets import average_weights, frozen_copy
+from research.replay import Batch
+from research.rows import Spec
+
+
+class PerceivingMethod(Method):
+    """Holds a `perception`. With `standardise`, its statistics come from the first batches and are then frozen."""
+
+    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, standardise: bool) -> None:
+        super().__init__(spec)
+        self.perception = Perception(spec, torso, shift_pixels)
+        self._standardises = self._is_fitting = standardise
+
+    def on_train_start(self) -> None:
+        self._is_fitting = self._standardises and self.perception.needs_statistics()
+
+    def before_update(self, batch: Batch) -> None:
+        if self._is_fitting:
+            self.perception.fit(batch.at(slice(0, 1)))
+
+    def after_update(self) -> None:
+        if self._is_fitting:
+            self._is_fitting = self.perception.needs_statistics()
+
+
+class CriticMethod(PerceivingMethod):
+    """Its subclass builds the networks below, and takes `gamma`, `reward_scale`, `reward_shift` and `target_rate`."""
+
+    actor: Actor
+    critics: Ensemble
+    target_critics: Ensemble
+
+    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, standardise: bool) -> None:
+        super().__init__(spec, torso, shift_pixels, standardise)
+        check_range(0, 1, gamma=self.settings.gamma, target_rate=self.settings.target_rate)
+        check_positive(reward_scale=self.settings.reward_scale)
+        self.target_perception = frozen_copy(self.perception) if list(self.perception.parameters()) else None
+
+    def one_step_return(self, batch: Batch, next_value: Tensor) -> Tensor:
+        """r + γ (1 − terminated) `next_value`, [B]. Offline and online rewards are transformed alike."""
+        settings, reward = self.settings, batch["reward"][1]
+        if (settings.reward_scale, settings.reward_shift) != (1, 0):
+            reward = settings.reward_scale * reward + settings.reward_shift
+        return reward.add(next_value.masked_fill(batch["terminated"][1], 0), alpha=settings.gamma)
+
+    def after_update(self) -> None:
+        super().after_update()
+        self.actor.is_trained.fill_(True)
+        average_weights(self.critics, self.target_critics, self.settings.target_rate)
+        if self.target_perception is not None:
+            average_weights(self.perception, self.target_perception, self.settings.target_rate)

@@ -1,0 +1,162 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with a tuned temperature and any number of critics.
+
+    y = r + γ (1 − terminated) (min_j Q_target,j(s′, a′) − α log π(a′|s′)),    a′ ~ π(s′)
+    critics: (Q_i(s, a) − y)²      actor: α log π(ã|s) − Q(s, ã)      temperature: α (entropy − target entropy)
+
+The three are one loss, so the actor sees the critics as they were before their update. Actions and entropies are in
+unit actions, where the bounds are ±1. Images reach the actor through the critics' torso, which it does not train.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from research.errors import check_choice, check_positive, check_range
+from research.imports import Recipe
+from research.methods.perceiving import CriticMethod
+from research.nets.actor import Actor, ActorPolicy
+from research.nets.ensemble import Ensemble
+from research.nets.targets import frozen_copy
+from research.ops.squashing import SquashedGaussian
+from research.policy import Policy
+from research.replay import Batch, Replay, Sampler, Window
+from research.rows import Columns, Spec
+
+
+class SAC(CriticMethod):
+    """Soft actor-critic, at its paper's settings. It acts uniformly at random until its first update.
+
+    Args:
+        torso: Any `nn.Module`, by `class_path`, before the actor and critics. By default, only images get one.
+        hidden: The layers of the actor, and of each critic.
+        critic_hidden: The layers of each critic, if they differ.
+        critics: The size of the ensemble.
+        target_critics: How many of them, drawn anew for each update, give the target by their minimum.
+        actor_value: Whether the actor maximises the least of all critics, or their mean.
+        layer_norm: LayerNorm in the critics.
+        entropy_backup: Count the next action's entropy in the target.
+        actor_period_updates: Critic updates for each update of the actor. Set data.updates_per_step to match.
+        reward_scale: Multiplies every reward that is learned from. Reported returns stay raw.
+        reward_shift: Is then added to it.
+        target_rate: The share of the critics that enters their targets after each update.
+        target_entropy_per_dimension: What the temperature steers to. With None, the temperature is fixed.
+        batch_size: Transitions in one update, over all ranks.
+        actor_learning_rate: For the actor and the temperature, if it differs.
+        shift_pixels: The largest random shift of an image.
+        normalise_observations: Standardise vectors by the statistics of the first 25,000 transitions drawn.
+    """
+
+    action_kinds = ("continuous",)
+    debug_arguments = {"hidden": [64, 64], "critic_hidden": None, "learning_rate": 3e-3, "target_rate": 0.05}  # noqa: RUF012
+
+    subset: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        torso: Recipe | None = None,
+        hidden: Sequence[int] = (256, 256),
+        critic_hidden: Sequence[int] | None = None,
+        critics: int = 2,
+        target_critics: int = 2,
+        actor_value: Literal["min", "mean"] = "min",
+        layer_norm: bool = False,
+        entropy_backup: bool = True,
+        actor_period_updates: int = 1,
+        gamma: float = 0.99,
+        reward_scale: float = 1.0,
+        reward_shift: float = 0.0,
+        target_rate: float = 0.005,
+        initial_temperature: float = 1.0,
+        target_entropy_per_dimension: float | None = -1.0,
+        batch_size: int = 256,
+        learning_rate: float = 3e-4,
+        actor_learning_rate: float | None = None,
+        shift_pixels: int = 4,
+        normalise_observations: bool = False,
+    ) -> None:
+        super().__init__(spec, torso, shift_pixels, normalise_observations)
+        check_range(1, 1024, critics=critics, actor_period_updates=actor_period_updates)
+        check_range(1, critics, target_critics=target_critics)
+        check_positive(learning_rate=learning_rate, actor_learning_rate=actor_learning_rate)
+        check_positive(initial_temperature=initial_temperature)
+        check_choice("actor_value", actor_value, ("min", "mean"))
+        self.cycle, features = actor_period_updates, self.perception.features
+        self.actor = Actor(spec, features, hidden)
+        layers = hidden if critic_hidden is None else critic_hidden
+        self.critics = Ensemble(critics, features + self.actor.size, layers, layer_norm)
+        self.target_critics = frozen_copy(self.critics)
+        is_tuned = target_entropy_per_dimension is not None
+        self.log_temperature = nn.Parameter(torch.tensor([float(initial_temperature)]).log(), is_tuned)
+        self.register_buffer("subset", torch.arange(target_critics) if target_critics < critics else None)
+
+    def policy(self, explore: bool) -> Policy:
+        return ActorPolicy(self.perception, self.actor, explore)
+
+    def sampler(self) -> Sampler:
+        return Replay(Window(length=2), self.settings.batch_size)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        metrics: Columns = {}
+        features = self.perception(self.perception.augment(batch.at(0), self.noise))  # [B, F]
+        action = self.actor.to_unit(batch["action"][1])  # [B, A]; a row holds the action that led to it
+        q = self.critics(features, action)  # [critics, B]
+        target, next_policy = self.targets(batch)
+        loss = nn.functional.mse_loss(q, target.expand_as(q))
+        if self.is_logged_update:
+            metrics |= {"critic_loss": loss.detach(), "q": q.detach().mean()}
+        if (penalty := self.critic_penalty(features, q, next_policy, metrics)) is not None:
+            loss = loss + penalty
+        if batch.phase == self.cycle - 1:  # otherwise the actor has no gradient, and Adam leaves it alone
+            features = features.detach()
+            loss = loss + self.actor_loss(batch, features, self.actor(features), metrics)
+        return {"loss": loss, "metrics": metrics}
+
+    @torch.no_grad()
+    def targets(self, batch: Batch) -> tuple[Tensor, SquashedGaussian]:
+        """y [B], and the policy at the next observation."""
+        settings, observation = self.settings, self.perception.augment(batch.at(1), self.noise)
+        policy = self.actor(features := self.perception(observation))
+        if self.target_perception is not None:
+            features = self.target_perception(observation)
+        action, log_prob = policy.sample_with_log_prob(self.noise.normal(policy.mean))
+        value = self.target_critics(features, action, members=self.subset).amin(0)
+        if settings.entropy_backup:
+            value = value - self.log_temperature.exp() * log_prob
+        return self.one_step_return(batch, value), policy
+
+    def critic_penalty(
+        self, features: Tensor, q: Tensor, next_policy: SquashedGaussian, metrics: Columns
+    ) -> Tensor | None:
+        """SAC has none. CQL is this one term."""
+        return None
+
+    def actor_loss(self, batch: Batch, features: Tensor, policy: SquashedGaussian, metrics: Columns) -> Tensor:
+        """The actor's loss and the temperature's."""
+        settings, temperature = self.settings, self.log_temperature.exp().squeeze(0)
+        action, log_prob = policy.sample_with_log_prob(self.noise.normal(policy.mean))
+        q = self.critics(features, action, frozen=True)
+        value, entropy = (q.amin(0) if settings.actor_value == "min" else q).mean(), -log_prob.mean()
+        loss = -value - temperature.detach() * entropy
+        if self.is_logged_update:
+            metrics |= {"actor_q": value.detach(), "entropy": entropy.detach(), "temperature": temperature.detach()}
+        if settings.target_entropy_per_dimension is None:
+            return loss
+        return loss + temperature * (entropy.detach() - settings.target_entropy_per_dimension * self.actor.size)
+
+    def after_update(self) -> None:
+        super().after_update()
+        if self.subset is not None:  # seeded by the update's number, so that all ranks draw the same
+            order = torch.randperm(self.settings.critics, generator=torch.Generator().manual_seed(self.global_step))
+            self.subset.copy_(order[: len(self.subset)], non_blocking=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        acting = [*self.actor.parameters(), self.log_temperature]
+        apart = {id(each) for each in acting}
+        groups = [
+            {"params": [each for each in self.parameters() if each.requires_grad and id(each) not in apart]},
+            {"params": acting, "lr": self.settings.actor_learning_rate or self.settings.learning_rate},
+        ]
+        return torch.optim.Adam(groups, self.settings.learning_rate, fused=True)
