@@ -30,6 +30,8 @@ class Offline(Sampler):
             `has_observation` is false on the row after such a step.
     """
 
+    uses_numpy_on_cpu = True  # its calls cost less than torch's; without it, a CPU takes a GPU's route
+
     def __init__(self, window: Window, batch_size: int, needs_rewards: bool = True, trained_steps: int = 1) -> None:
         check_range(1, batch_size=batch_size)
         self.window, self.batch_size, self.needs_rewards = window, batch_size, needs_rewards
@@ -51,7 +53,7 @@ class Offline(Sampler):
         self._device, self._columns = HOST, {}
         if dataset.resident_bytes is not None and layout.storage.device.type != "meta" and not layout.storage.folder:
             dataset.load()
-            if layout.storage.device.type != "cpu":
+            if layout.storage.device != HOST or not self.uses_numpy_on_cpu:
                 self._move_to(layout.storage.device)
         self._weight = torch.ones(size, device=self._device)
         self._block: Any = None
@@ -105,8 +107,9 @@ class Offline(Sampler):
             self._cells = cells
         elif not self._cells:
             self._cells = {name: values.clone() for name, values in cells.items()}
-        else:  # in place, where a captured graph reads them
-            torch._foreach_copy_(list(self._cells.values()), list(cells.values()))
+        else:
+            for name, values in cells.items():
+                self._cells[name].copy_(values)  # in place, where a captured graph reads them
 
     def _plan(self, row: int) -> None:
         """Long windows have many cells, so fewer of their batches are worked out at once."""
