@@ -51,6 +51,20 @@ def episode_steps(episode: Episode, keys: Sequence[Key], has_final: bool, place:
     )
 
 
+def joined(episodes: Sequence[Steps]) -> Steps:
+    """Of episodes that have the same shapes."""
+
+    def join(parts: list[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {key: join([each[key] for each in parts]) for key in parts[0] if all(key in each for each in parts)}
+        return None if parts[0] is None else np.concatenate(parts)
+
+    names = dict.fromkeys(name for each in episodes for name in each.fields)
+    fields = {name: [each.fields.get(name, [None])[0] for each in episodes] for name in names}
+    arrays = {name: join([vars(each)[name] for each in episodes]) for name in vars(episodes[0]) if name != "fields"}
+    return Steps(**arrays, fields=fields)
+
+
 class ArrayReader(Reader):
     format = "arrays"
 

@@ -14,7 +14,7 @@ from research.datasets.trajectories.conversion import Conversion, joint_spec
 from research.datasets.trajectories.description import described
 from research.datasets.trajectories.fields import Fields
 from research.datasets.trajectories.options import Options, listed
-from research.datasets.trajectories.reader import Reader
+from research.datasets.trajectories.reader import Reader, step_bytes
 from research.datasets.trajectories.rows import Rows
 from research.datasets.trajectories.scores import normalised_score
 from research.datasets.trajectories.survey import Survey
@@ -26,9 +26,10 @@ from research.rows import Spec
 log = logging.getLogger(__name__)
 
 # Beyond either of these, opening reads only a sample, and the rest is checked as it is drawn.
-MAX_READS = 20_000
+MAX_READS = 20_000  # files, or episodes where each is stored apart
 MAX_READ_BYTES = 4e9
 SAMPLED_READS, SAMPLED_BYTES = 1000, 5e8
+MAX_KEPT_BYTES = 3e8  # what opening read is kept until it is loaded, if it is no larger
 MAX_MEMORY_BYTES = 8e9  # unless `memory_gb` says otherwise
 
 
@@ -47,16 +48,19 @@ class Trajectories(EpisodicDataset):
         )
         self._pad = all(each.format == "lerobot" for each in readers) if options.pad is None else options.pad
         self._whose = "the first dataset"
+        room = min(MAX_MEMORY_BYTES, psutil.virtual_memory().available / 4)
+        self._memory_bytes = room if options.memory_gb is None else options.memory_gb * 1e9
         self._survey()
 
     def _survey(self) -> None:
         self.surveys = [Survey(reader) for reader in self.readers]
-        reads = sum(len(each.runs) - 1 for each in self.surveys)
-        size = sum(int(each.reader.lengths.sum()) * each.step_bytes for each in self.surveys)
+        reads = sum(len(each.seen) if each.reader.is_read_by_episode else len(each.runs) - 1 for each in self.surveys)
+        size = sum(int(each.lengths.sum()) * step_bytes(each.observation_space, each.streamed) for each in self.readers)
         is_small = self.options.check_all or (reads <= MAX_READS and size <= MAX_READ_BYTES)
+        share = 1 if is_small else min(1, SAMPLED_READS / reads, SAMPLED_BYTES / max(size, 1))
         for survey in self.surveys:
             reader = survey.reader
-            survey.extend(1 if is_small else min(1, SAMPLED_READS / reads, SAMPLED_BYTES / max(size, 1)))
+            survey.extend(share, keep=is_small and size <= min(MAX_KEPT_BYTES, self._memory_bytes))
             if (survey.found_lengths != reader.lengths).any() or reader.lengths.min(initial=0) < 0:
                 survey.extend()  # the index has lost its credit
             survey.was_read_whole, reader.lengths = bool(survey.seen.all()), survey.found_lengths.copy()
@@ -97,11 +101,11 @@ class Trajectories(EpisodicDataset):
         return self._converted()
 
     def _converted(self) -> Rows:
-        options, room = self.options, min(MAX_MEMORY_BYTES, psutil.virtual_memory().available / 4)
+        options = self.options
         conversions = [
             Conversion(each, self.spec, self._whose, self._pad, options.clip_actions) for each in self.surveys
         ]
-        rows = Rows(self.surveys, conversions, room if options.memory_gb is None else options.memory_gb * 1e9)
+        rows = Rows(self.surveys, conversions, self._memory_bytes)
         if not rows.fits and options.memory_gb is None:
             log.info(
                 f"The dataset's {rows.nbytes / 1e9:,.1f} GB are read as they are drawn. To hold them in memory, set "

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from research.datasets.trajectories.arrays import episode_steps
+from research.datasets.trajectories.arrays import episode_steps, joined
 from research.datasets.trajectories.flat_hdf5 import refuse_outside_links
-from research.datasets.trajectories.reader import Reader, Steps, leaves, read_json, reading
+from research.datasets.trajectories.reader import Reader, Steps, leaves, read_json, reading, runs_within, step_bytes
 from research.errors import InputError, import_extra
 
-BOOKKEEPING = re.compile(r"id|total_steps|rewards_(sum|mean|std|min|max)")
+ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
+MAX_RUN_EPISODES = 64
+BOOKKEEPING = re.compile(r"id|total_steps|infos|rewards_(sum|mean|std|min|max)")
 
 
 def root() -> Path:
@@ -25,7 +27,7 @@ class MinariReader(Reader):
     """`path` is the `data` folder. Episodes are found in the files, since Minari would count on its metadata."""
 
     format = "minari"
-    has_final_observations = True
+    has_final_observations = is_read_by_episode = True
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -47,9 +49,12 @@ class MinariReader(Reader):
         self.observation_space = self._without_text(self._storage.observation_space)
         self.action_space, self._keys = self._storage.action_space, list(leaves(self.observation_space))
         lengths = dict(sorted((self._list_hdf5() if self._is_hdf5 else self._list_folders()).items()))
+        if empty := [number for number, length in lengths.items() if not length]:
+            self.dropped["episodes without a step"] = len(empty)
+            lengths = {number: length for number, length in lengths.items() if length}
         self.ids, self.lengths = np.array(list(lengths), np.int64), np.array(list(lengths.values()), np.int64)
         self._is_contained = np.zeros(len(lengths), bool)
-        self.compare_totals(metadata, total_episodes=len(lengths), total_steps=int(self.lengths.sum()))
+        self.compare_totals(metadata, total_episodes=len(lengths) + len(empty), total_steps=int(self.lengths.sum()))
         if self.details["environment"]:
             self.fields["task"] = np.full(len(lengths), self.details["environment"], object)
 
@@ -65,13 +70,12 @@ class MinariReader(Reader):
         with reading(path), h5py.File(path, "r") as file:
             for name in file:
                 if found := re.fullmatch(r"episode_(0|[1-9]\d*)", name):
-                    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+                    if file.id.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
                         refuse_outside_links(file, path)
-                    group = file[name]
-                    for needed in ("observations", "actions", "rewards", "terminations", "truncations"):
-                        if needed not in group:
-                            raise InputError(f"{path}, episode {found[1]} has no {needed}.")
-                    lengths[int(found[1])] = len(group["rewards"])
+                    group = h5py.h5g.open(file.id, name.encode())
+                    if missing := [each for each in ARRAYS if not group.links.exists(each.encode())]:
+                        raise InputError(f"{path}, episode {found[1]} has no {missing[0]}.")
+                    lengths[int(found[1])] = h5py.h5d.open(group, b"rewards").shape[0]
         return lengths
 
     def _list_folders(self) -> dict[int, int]:
@@ -86,31 +90,47 @@ class MinariReader(Reader):
     def file_of(self, episode: int) -> Path:
         return self.path / "main_data.hdf5" if self._is_hdf5 else _table_in(self.path / str(self.ids[episode]))
 
-    def read(self, first: int, stop: int) -> Steps:
-        number, path = int(self.ids[first]), self.file_of(first)
-        with reading(path, number):
-            if self._is_hdf5 and not self._is_contained[first]:
-                with import_extra("h5py", "data").File(path, "r") as file:
-                    refuse_outside_links(file[f"episode_{number}"], path)
-                self._is_contained[first] = True
-            if not self.lengths[first] and not self._is_hdf5:
-                return Steps(np.zeros(1, np.int64), {}, None, np.zeros(0), np.zeros(0), np.zeros(0, bool))
-            (episode,) = self._storage.get_episodes([number])
-            steps = episode_steps(episode | self._fields(number), self._keys, True, self.place(first))
-        if steps.lengths[0] != self.lengths[first]:
-            raise InputError(f"{self.place(first)}: Minari reads {steps.lengths[0]} of {self.lengths[first]} steps.")
-        steps.fields = {name: value for name, value in steps.fields.items() if not BOOKKEEPING.fullmatch(name)}
-        return steps
+    def runs(self) -> np.ndarray:
+        if not self._is_hdf5:
+            return super().runs()
+        by_size = runs_within(self.lengths, step_bytes(self.observation_space))
+        return np.union1d(by_size, np.arange(0, len(self.ids), MAX_RUN_EPISODES))
 
-    def _fields(self, number: int) -> dict[str, Any]:
-        """The episode's attributes, and the options of its reset."""
-        if not self._is_hdf5 and not (self.path / str(number) / "metadata.json").exists():
-            return {}
-        (stated,) = self._storage.get_episode_metadata([number])
-        options = stated.get("options")
-        arrays = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
-        fields = (options if isinstance(options, dict) else {}) | stated
-        return {name: value for name, value in fields.items() if name not in arrays}
+    def read(self, first: int, stop: int) -> Steps:
+        numbers, path, found = self.ids[first:stop].tolist(), self.file_of(first), []
+        if self._is_hdf5 and not self._is_contained[first:stop].all():
+            with reading(path), import_extra("h5py", "data").File(path, "r") as file:
+                for number in numbers:
+                    refuse_outside_links(file[f"episode_{number}"], path)
+            self._is_contained[first:stop] = True
+        with reading(path, numbers[0]):
+            episodes, described = iter(self._storage.get_episodes(numbers)), self._fields(numbers)
+        for episode, fields in enumerate(described, first):
+            with reading(path, self.ids[episode]):
+                arrays = next(episodes)
+                steps = episode_steps(fields | arrays, self._keys, True, self.place(episode))
+            if steps.lengths[0] != self.lengths[episode]:
+                raise InputError(
+                    f"{self.place(episode)}: Minari reads {steps.lengths[0]} of {self.lengths[episode]} steps."
+                )
+            if found and _shapes(steps) != _shapes(found[0]):
+                raise InputError(f"{self.place(episode)}: its arrays are shaped unlike those of episode {numbers[0]}.")
+            steps.fields = {name: value for name, value in steps.fields.items() if not BOOKKEEPING.fullmatch(name)}
+            found.append(steps)
+        return joined(found)
+
+    def _fields(self, numbers: list[int]) -> list[dict[str, Any]]:
+        """Each episode's attributes, and the options of its reset."""
+        if not self._is_hdf5 and not (self.path / str(numbers[0]) / "metadata.json").exists():
+            return [{}]
+        stated = self._storage.get_episode_metadata(numbers)
+        return [(each["options"] if isinstance(each.get("options"), dict) else {}) | each for each in stated]
+
+
+def _shapes(steps: Steps) -> list[tuple[int, ...]]:
+    return [
+        each.shape[1:] for key, each in (*steps.observations.items(), (0, steps.actions)) if key != ("action_mask",)
+    ]
 
 
 def _table_in(folder: Path) -> Path:

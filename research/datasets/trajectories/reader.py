@@ -2,9 +2,10 @@
 
 import json
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -50,6 +51,7 @@ class Reader(ABC):
     action_space: Space | None = None  # None where the format declares no spaces
     ids: np.ndarray  # each episode's number in the files; the pieces of one episode share it
     lengths: np.ndarray  # each episode's actions
+    is_read_by_episode = False  # each costs time of its own, even within a run
     has_rewards = True
     has_final_observations = False
     discrete_actions: bool | None = None  # if the files say, though they declare no space
@@ -212,7 +214,13 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, str | bytes | int | float | np.generic)
 
 
-def runs_within(lengths: np.ndarray, step_bytes: int) -> np.ndarray:
+def step_bytes(space: Space, without: Collection[Key] = ()) -> int:
+    """Roughly, of one step with such an observation."""
+    parts = [part for key, part in leaves(space).items() if key not in without]
+    return 64 + sum(math.prod(each.shape) * each.dtype.itemsize for each in parts if each.shape)
+
+
+def runs_within(lengths: np.ndarray, bytes_per_step: int) -> np.ndarray:
     """Bounds of ranges of episodes that hold about RUN_BYTES each."""
-    run_of_episode = (lengths.cumsum() - lengths) * step_bytes // RUN_BYTES
+    run_of_episode = (lengths.cumsum() - lengths) * bytes_per_step // RUN_BYTES
     return np.append(np.unique(run_of_episode, return_index=True)[1], len(lengths))

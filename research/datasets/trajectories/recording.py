@@ -17,7 +17,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from research.datasets.trajectories import minari_folder
 from research.datasets.trajectories.arrays import Episode
-from research.datasets.trajectories.reader import is_scalar, leaves
+from research.datasets.trajectories.reader import RUN_BYTES, is_scalar, leaves
 from research.errors import InputError, RunError, check_range, import_extra
 
 MAX_EPISODE_STEPS = 200_000
@@ -126,11 +126,11 @@ def write_minari(
     env_spec: Any = None,
     **metadata: Any,
 ) -> list[float]:
-    """Write losslessly, an episode at a time. `out` appears only once it is whole. Returns the episodes' returns."""
+    """Write losslessly, a few episodes at a time. `out` appears only once it is whole. Returns the episodes' returns."""
     minari = import_extra("minari", "data")
     out = Path(out).expanduser().absolute()
     partial = out.with_name(f".{out.name}.{os.getpid()}.partial")
-    returns = []
+    returns: list[float] = []
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} already exists. Choose another --out, or delete it.")
@@ -138,12 +138,14 @@ def write_minari(
         storage = minari.dataset.minari_storage.MinariStorage.new(
             partial / "data", observation_space, action_space, env_spec, "hdf5", jpeg_encoding=False
         )
-        for number, episode in enumerate(episodes):
-            storage.update_episodes([minari.data_collector.EpisodeBuffer(**_arrays(episode, number))])
-            storage.update_episode_metadata(
-                [{name: each for name, each in episode.items() if is_scalar(each)}], [number]
+        for group in _groups(episodes):
+            numbers = range(len(returns), len(returns) + len(group))
+            storage.update_episodes(
+                [minari.data_collector.EpisodeBuffer(**arrays) for arrays in map(_arrays, group, numbers)]
             )
-            returns.append(float(np.sum(episode["rewards"])))
+            fields = [{name: value for name, value in each.items() if is_scalar(value)} for each in group]
+            storage.update_episode_metadata(fields, numbers)
+            returns += [float(np.sum(each["rewards"])) for each in group]
         storage.update_metadata({"dataset_id": _dataset_id(out), "minari_version": minari.__version__, **metadata})
         partial.replace(out)
     except OSError as error:
@@ -151,6 +153,19 @@ def write_minari(
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return returns
+
+
+def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+    """Minari opens its files anew for each write, which costs more than a short episode does."""
+    group, size = [], 0
+    for episode in episodes:
+        group.append(episode)
+        size += 100_000 + sum(np.asarray(each).nbytes for each in leaves(episode["observations"]).values())
+        if size >= RUN_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _arrays(episode: Episode, number: int) -> dict[str, Any]:

@@ -24,29 +24,27 @@ class Survey:
         self.action_range: tuple[np.ndarray, np.ndarray] | None = None
         self.has_integer_actions, self.has_masks, self.checksum = True, False, 0
         self.was_read_whole = False  # on opening
+        self._kept: dict[tuple[int, int], Steps] = {}
         self._fields: dict[str, np.ndarray] = {}
         self._shapes = {key: space.shape for key, space in leaves(reader.observation_space).items()}
         self._action_shape = reader.action_space.shape if reader.action_space is not None else None
 
-    @property
-    def step_bytes(self) -> int:
-        """Roughly, of what `read` gives."""
-        parts = [
-            space for key, space in leaves(self.reader.observation_space).items() if key not in self.reader.streamed
-        ]
-        return 64 + sum(math.prod(each.shape) * each.dtype.itemsize for each in parts if each.shape)
-
-    def extend(self, share: float = 1.0) -> None:
-        """Read this share of the runs, evenly spread, and at least one."""
+    def extend(self, share: float = 1.0, keep: bool = False) -> None:
+        """Read this share of the runs, evenly spread, and at least one. With `keep`, the next `read` of each is free."""
         count = len(self.runs) - 1
         for run in np.linspace(0, count - 1, math.ceil(count * share)).round().astype(int):
             first, stop = self.runs[run : run + 2]
             if not self.seen[first]:
-                self._note(first, stop, self.read(first, stop))
+                steps = self.read(first, stop)
+                self._note(first, stop, steps)
+                if keep:
+                    self._kept[first, stop] = steps
                 self.reader.check_streams(first, stop)
 
     def read(self, first: int, stop: int) -> Steps:
         """The reader's steps, checked."""
+        if (first, stop) in self._kept:
+            return self._kept.pop((first, stop))
         reader = self.reader
         steps = reader.read(first, stop)
         for episode in np.flatnonzero(steps.lengths != self.found_lengths[first:stop]) + first:
