@@ -1,4 +1,4 @@
-# RLPD with small networks, which learns Pendulum from --dataset within a minute on one core.
+# RLPD with small networks, which learns Pendulum from --dataset in half a minute on one core.
 model:
   class_path: research.methods.RLPD
   init_args:
@@ -7,12 +7,14 @@ model:
     actor_period_updates: 2
     batch_size: 128
     learning_rate: 3e-3
-    target_rate: 0.02
-    initial_temperature: 0.2
+    gamma: 0.98
+    target_rate: 0.05
+    entropy_backup: false
+    initial_temperature: 0.1
 data:
   env:
     id: Pendulum-v1
-  steps: 3_000
+  steps: 2_000
   round_steps: 4
   updates_per_step: 2
   capacity: 1_000_000

@@ -9,7 +9,7 @@ model:
 data:
   env:
     id: Pendulum-v1
-  steps: 8_000
+  steps: 4_000
   round_steps: 4
   updates_per_step: 1
   capacity: 1_000_000

@@ -6,7 +6,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from research.checks.subject import Failed, Subject
+from research.checks.subject import Failed, Skipped, Subject
 
 ROUNDING = 1e-4  # a smaller relative change in the gradients is no change
 KEPT_VALUES = 1_000  # of each tensor's gradient
@@ -31,6 +31,8 @@ def _differ(first: Tensor, second: Tensor) -> bool:
 
 
 def bootstraps_at_time_limits(subject: Subject) -> str:
+    if subject.imitates:
+        raise Skipped("It learns from actions alone, so it has nothing to bootstrap.")
     truncated = _gradients(subject)
     subject.require_repeatable()
     tells_ends_apart = _differ(truncated, _gradients(subject, terminated=True))

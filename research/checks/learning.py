@@ -49,9 +49,15 @@ def learns_a_probe_task(subject: Subject) -> str:
     delayed = _attempt(subject, delayed=True)
     outcome = f"{delayed.score:.2f} of 1 after {delayed.updates:,} updates"
     if delayed.solved:
-        return f"It scored {outcome}, answering a cue for a reward one step later."
+        how = "as the data's demonstrations do" if subject.imitates else "for a reward one step later"
+        return f"It scored {outcome}, answering a cue {how}."
     if delayed.out_of_time:
         raise Skipped(f"Undecided: it had scored {outcome} when its {subject.seconds:g} s ran out. Raise --seconds.")
+    if subject.imitates:
+        raise Failed(
+            f"It scored {outcome}, though every demonstration answered its cue rightly. Look at the learning rate, "
+            "and the rows' alignment: the action taken at row t is in row t + 1."
+        )
     immediate = _attempt(subject, delayed=False)
     if immediate.solved:
         raise Failed(

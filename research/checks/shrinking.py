@@ -48,7 +48,11 @@ def smaller_method(config: Config, sees_images: bool) -> dict[str, Any]:
         for pattern, limit in limits.items()
         if re.fullmatch(pattern, name) and isinstance(value, int) and value > limit
     }
-    return lowered | {f"model.{name}": value for name, value in method_class(config).debug_arguments.items()}
+    return lowered | debug_arguments(config)
+
+
+def debug_arguments(config: Config) -> dict[str, Any]:
+    return {f"model.{name}": value for name, value in method_class(config).debug_arguments.items()}
 
 
 def smaller_data(config: Config, method: Method) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from research.training import equivalence
 
 
 def ranks_sharding_and_accumulation_agree(subject: Subject) -> str:
+    if not any(each.requires_grad for each in subject.reference.method.parameters()):
+        raise Skipped("The method has no trainable parameter.")
     items = subject.reference.data.rounds.sampler.batch_size
     if items % 4:
         raise Skipped(f"A batch of {items} item(s) cannot be cut into four parts.")

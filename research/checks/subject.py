@@ -14,7 +14,7 @@ import torch
 from lightning import Callback, Trainer
 
 from research import generators
-from research.checks import shrinking
+from research.checks import shrinking, stand_ins
 from research.envs import EnvConfig, make_envs
 from research.errors import InputError
 from research.methods import Method
@@ -27,6 +27,9 @@ from research.training.rounds import RoundCallback, Rounds
 from research.training.strategies import build_trainer
 
 Changes = Mapping[str, Any]
+
+RIGHT_ANSWERS = 1 / 3  # of a probe's dataset, for a method that sees rewards: too few for copying them all to pass
+OFFLINE_PROBE_UPDATES = 2_000
 
 
 class Failed(Exception):
@@ -70,6 +73,9 @@ class Subject:
 
     def __init__(self, config: Config, scratch: Path, seconds: float = 120.0) -> None:
         self.scratch, self.seconds, self.env = scratch, seconds, env_config(config)
+        config = _changed(config, _missing_dataset(config))
+        self.collects = self.env is not None and config["data"]["collect"]
+        self.has_dataset = config["data"]["dataset"] is not None
         data = build_data(_changed(config, {"data.num_envs": 1, "data.workers": 0}))
         with contextlib.closing(data.source):
             self.spec: Spec = data.spec
@@ -116,7 +122,7 @@ class Subject:
 
     @cached_property
     def saves_simulators(self) -> bool:
-        if self.env is None:
+        if self.env is None or not self.collects:
             return True
         with contextlib.closing(make_envs(self.env, 1)) as envs:
             return envs.snapshot() is not None
@@ -146,9 +152,21 @@ class Subject:
 
     def probe(self, name: str, **kwargs: Any) -> Changes:
         """The changes that put one of `research.envs.probes` in the environment's place, with its kind of spaces."""
-        if self.env is None:
+        if self.config["data"]["source"] is not None or self.spec["action"]["kind"] == "text":
             raise Skipped("The config has no environment, so its method need not be able to act in one.")
-        return {"data.env": asdict(self._probe_env(name, image=self._probe_image, **kwargs))}
+        env = self._probe_env(name, image=self._probe_image, **kwargs)
+        changes: dict[str, Any] = {"data.env": asdict(env)}
+        if self.has_dataset:
+            changes |= stand_ins.recorded_from(env, 1.0 if self.imitates else RIGHT_ANSWERS)
+        if not self.collects:
+            changes |= {"data.collect": False, "data.steps": OFFLINE_PROBE_UPDATES, "data.epochs": None}
+        return changes
+
+    @cached_property
+    def imitates(self) -> bool:
+        """Whether it learns from a dataset's actions alone."""
+        parts = stand_ins.offline_parts(build_method(self._config, self.spec).sampler())
+        return not self.collects and bool(parts) and not any(each.needs_rewards for each in parts)
 
     def _probe_env(self, name: str, **kwargs: Any) -> EnvConfig:
         kinds = {"actions": self.spec["action"]["kind"], "masked": self.spec["action_mask"]}
@@ -168,6 +186,21 @@ class Subject:
         except (InputError, RuntimeError):
             return self.images[0]
         return small
+
+
+def _missing_dataset(config: Config) -> Changes:
+    """For a method that needs trajectories and was given none: random ones, of its environment or else of a probe."""
+    kinds, data = method_class(config).action_kinds, config["data"]  # type: ignore[attr-defined]
+    if data["dataset"] is not None or data["source"] is not None or "text" in kinds:
+        return {}
+    env = env_config(config) or EnvConfig("research.envs.probes.answers", {"actions": kinds[-1], "delayed": True})
+    with contextlib.closing(make_envs(env, 1)) as envs:
+        spec = envs.codec.spec
+    try:
+        sampler = build_method(_changed(config, shrinking.debug_arguments(config)), spec).sampler()
+    except Exception:  # met again, and reported, when it trains
+        return {}
+    return stand_ins.recorded_from(env) if stand_ins.offline_parts(sampler) else {}
 
 
 def _changed(config: Config, changes: Changes) -> Config:
