@@ -42,7 +42,7 @@ class RewardModel(LanguageMethod):
 
     def rewards(self, prompt: Tensor, answer: Tensor) -> Tensor:
         """[B, G], for prompts [P, B] and their answers [A, B, G]."""
-        value = self.model(prompt, answer, log_probs=False).value
+        value = self.model(prompt, answer, scored=False).value
         return value.gather(0, (answer != PAD).sum(0, keepdim=True).to(value.device))[0]
 
     def terms(self, columns: Columns) -> Columns:

@@ -69,8 +69,8 @@ class CausalModel(nn.Module):
         config = self.network.config.get_text_config()
         self.width = self.network.get_output_embeddings().weight.shape[1]
         self.context_tokens: int = getattr(config, "max_position_embeddings", None) or 10**9
-        self._window: int = getattr(config, "sliding_window", None) or 10**9
-        self._is_plain = config.model_type in PLAIN_ARCHITECTURES and config._attn_implementation == "sdpa"
+        self.window_tokens: int = getattr(config, "sliding_window", None) or 10**9
+        self.is_plain = config.model_type in PLAIN_ARCHITECTURES and config._attn_implementation == "sdpa"
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
         self._choose_trained()
         self.head = nn.Linear(self.width, 1) if with_head else None
@@ -152,33 +152,38 @@ class CausalModel(nn.Module):
     def device(self) -> torch.device:
         return self.origin.device
 
-    def forward(self, prompt: Tensor, answer: Tensor, temperature: float = 1.0, log_probs: bool = True) -> Reading:
+    def forward(
+        self, prompt: Tensor, answer: Tensor, temperature: float = 1.0, scored: Tensor | bool = True
+    ) -> Reading:
         """Read prompts [P, B] with one answer each [A, B] or several [A, B, G], all padded with `PAD`, in one pass.
 
-        An answer that is all padding costs nothing, but there must be one that is not.
+        `scored` says which answer tokens need a log-probability. An answer that is all padding costs nothing, but
+        there must be one that is not.
         """
         prompts, answers = unpad(prompt), unpad(answer)
         group = len(answers) // len(prompts)
         pairs = [(prompts[index // group], ids) for index, ids in enumerate(answers) if len(ids)]
         # Only the head reads anything at an answer's last token.
         sequences = [np.concatenate([start, ids if self.head else ids[:-1]]) for start, ids in pairs]
-        may_share = self._is_plain and max(map(len, sequences)) <= self._window
+        may_share = self.is_plain and max(map(len, sequences)) <= self.window_tokens
         inputs, places = lay_out(sequences, may_share, self.width, self.device)
         places = [each[len(start) - 1 :] for each, (start, _) in zip(places, pairs, strict=True)]
-        predicting = self._indices([each[: len(ids)] for each, (_, ids) in zip(places, pairs, strict=True)])
-        needs_logits = log_probs and not self._is_plain
-        features, logits, _ = self.run(predicting if needs_logits else predicting[:0], use_cache=False, **inputs)
 
-        answer = answer.to(self.device).movedim(0, -1)  # [..., A]
-        is_token = answer != PAD
+        is_scored = ((answer != PAD) & scored).to(self.device).movedim(0, -1)  # [..., A]
+        answer = answer.to(self.device).movedim(0, -1)
+        is_token, targets = answer != PAD, answer[is_scored]
+        predicting = self._indices([each[: len(ids)] for each, (_, ids) in zip(places, pairs, strict=True)])
+        predicting = predicting[is_scored[is_token]]
+        features, logits, _ = self.run(predicting[:0] if self.is_plain else predicting, use_cache=False, **inputs)
+
         is_read = torch.cat([is_token[..., :1], is_token], -1)
         log_prob, value = (torch.zeros(each.shape, device=self.device) for each in (is_token, is_read))
-        if needs_logits:
-            log_prob[is_token] = -nn.functional.cross_entropy(logits / temperature, answer[is_token], reduction="none")
-        elif log_probs:
+        if self.is_plain:
             selected = features[predicting].to(self.autocast_type or features.dtype)
             weight = self.network.get_output_embeddings().weight
-            log_prob[is_token] = token_log_probs(selected, weight, answer[is_token], temperature)
+            log_prob[is_scored] = token_log_probs(selected, weight, targets, temperature)
+        else:
+            log_prob[is_scored] = -nn.functional.cross_entropy(logits / temperature, targets, reduction="none")
         if self.head:
             value[is_read] = self.read_head(features[self._indices(places)])
         return Reading(log_prob.movedim(-1, 0), value.movedim(-1, 0))

@@ -25,7 +25,7 @@ def lay_out(
     if may_share:
         order = sorted(range(len(sequences)), key=lambda index: sequences[index].tolist())
         walk = [sequences[index] for index in order]
-        shared = [0, *(_common_length(*neighbours) for neighbours in pairwise(walk))]
+        shared = [0, *(common_length(*neighbours) for neighbours in pairwise(walk))]
         limits = np.geomspace(longest, sum(map(len, walk)), 24)
         options = (_cut_into_rows(walk, shared, limit + 0.5) for limit in limits)
         rows, width = min(options, key=lambda option: cost(option[0][-1] + 1, option[1], True))
@@ -39,7 +39,7 @@ def lay_out(
     return {"input_ids": torch.from_numpy(tokens).to(device)}, places
 
 
-def _common_length(first: np.ndarray, second: np.ndarray) -> int:
+def common_length(first: np.ndarray, second: np.ndarray) -> int:
     length = min(len(first), len(second))
     return int(np.append(first[:length] != second[:length], True).argmax())
 

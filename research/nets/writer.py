@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from research.errors import InputError
 from research.nets.causal import CausalModel
 from research.nets.codec import Text
+from research.nets.packing import common_length
 from research.ops.tokens import PAD, Ids, pad, sample_tokens
 from research.policy import Policy
+
+FEWEST_TOKENS_SAVED = 32  # that pay for one more forward pass
 
 
 @dataclass
@@ -69,10 +74,11 @@ class Writer(Policy):
 
     def _fill(self, prompts: list[tuple[int, ...]], answers: list[Answer]) -> None:
         model, distinct = self.model, list(dict.fromkeys(prompts))
-        tokens = pad([ids[::-1] for ids in distinct]).flip(0).T.to(model.device)  # [prompts, P], padded on the left
-        mask, cache = tokens != PAD, None
+        shared, cache = self._read_shared_beginning(distinct)
+        tokens = pad([ids[shared:][::-1] for ids in distinct]).flip(0).T.to(model.device)  # padded on the left
+        mask = torch.nn.functional.pad(tokens != PAD, (shared, 0), value=True)
         rows = [distinct.index(ids) for ids in prompts]  # where each unfinished answer lies in the cache
-        while answers:
+        while True:
             inputs = {"input_ids": tokens.clamp(min=0), "attention_mask": mask, "cache": cache}
             if model.takes_positions:
                 inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
@@ -89,10 +95,29 @@ class Writer(Policy):
             if not model.head:
                 goes_on = [not self._is_complete(answer) for answer in answers]
                 answers, rows = _kept(answers, goes_on), _kept(rows, goes_on)
-            if answers and rows != list(range(len(mask))):
-                cache.reorder_cache(torch.tensor(rows, device=model.device))
-            tokens = torch.tensor([answer.ids[-1:] for answer in answers], device=model.device)
-            mask, rows = torch.nn.functional.pad(mask[rows], (0, 1), value=True), list(range(len(answers)))
+            if not answers:
+                return
+            branches: dict[tuple[int, int], int] = {}  # answers that are alike so far go on sharing a row
+            rows = [
+                branches.setdefault((row, each.ids[-1]), len(branches)) for row, each in zip(rows, answers, strict=True)
+            ]
+            parents, tokens = torch.tensor(list(branches), device=model.device).split(1, 1)
+            if [parent for parent, _ in branches] != list(range(len(mask))):
+                cache.reorder_cache(parents[:, 0])
+            mask = torch.nn.functional.pad(mask[parents[:, 0]], (0, 1), value=True)
+
+    def _read_shared_beginning(self, prompts: list[tuple[int, ...]]) -> tuple[int, Any]:
+        """How many tokens all prompts begin with, such as a system message, and their cache, if that saves work."""
+        model, first, last = self.model, np.array(min(prompts)), np.array(max(prompts))
+        shared = common_length(first[:-1], last[:-1])
+        # Padding would come between that beginning and the rest, and a sliding window would count it.
+        fits_window = max(map(len, prompts)) + self.max_new_tokens <= model.window_tokens
+        if shared * (len(prompts) - 1) < FEWEST_TOKENS_SAVED or not (model.is_plain and fits_window):
+            return 0, None
+        tokens = torch.from_numpy(first[None, :shared]).long().to(model.device)
+        cache = model.run(tokens[0, :0], input_ids=tokens, use_cache=True)[2]
+        cache.reorder_cache(tokens.new_zeros(len(prompts)))
+        return shared, cache
 
     def _extend(self, answers: list[Answer], logits: Tensor) -> None:
         log_probs = logits.div_(self.temperature or 1).log_softmax(-1)
