@@ -126,7 +126,7 @@ def write_minari(
     env_spec: Any = None,
     **metadata: Any,
 ) -> list[float]:
-    """Write losslessly, a few episodes at a time. `out` appears only once it is whole. Returns the episodes' returns."""
+    """Write losslessly, a few episodes at a time. `out` appears only once it is whole. Returns their returns."""
     minari = import_extra("minari", "data")
     out = Path(out).expanduser().absolute()
     partial = out.with_name(f".{out.name}.{os.getpid()}.partial")

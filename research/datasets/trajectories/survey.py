@@ -30,7 +30,7 @@ class Survey:
         self._action_shape = reader.action_space.shape if reader.action_space is not None else None
 
     def extend(self, share: float = 1.0, keep: bool = False) -> None:
-        """Read this share of the runs, evenly spread, and at least one. With `keep`, the next `read` of each is free."""
+        """Read this share of the runs, evenly spread, and at least one. With `keep`, reading each again is free."""
         count = len(self.runs) - 1
         for run in np.linspace(0, count - 1, math.ceil(count * share)).round().astype(int):
             first, stop = self.runs[run : run + 2]
