@@ -20,7 +20,14 @@ from research.imports import Recipe
 from research.methods.base import Method
 from research.nets import ActorCritic, CategoricalHead, GaussianHead, Normaliser, ObservationNormaliser, Trunk
 from research.ops.advantages import gae, vtrace
-from research.ops.objectives import adapted_kl_weight, clipped_objective, estimated_kl, penalised_objective, value_error
+from research.ops.objectives import (
+    adapted_kl_weight,
+    adapted_learning_rate,
+    clipped_objective,
+    estimated_kl,
+    penalised_objective,
+    value_error,
+)
 from research.policy import Policy
 from research.replay import Batch, Fresh
 from research.rows import Columns, Spec
@@ -86,17 +93,21 @@ class PPO(Method):
         anneal_clip: ε falls linearly to 0 over the budget.
         clip_value: Clip the value's change to ±ε too.
         kl_weight: β, or its first value if it adapts.
-        kl_target: The KL, over a round's last epoch, that the adaptive β aims for.
+        kl_target: The KL, over a round's last epoch, that the adaptive β aims for; or over a minibatch, the
+            adaptive learning rate.
         stop_kl: End a round's updates once the mean KL over the current epoch passes this.
         value_weight: c₁.
         entropy_weight: c₂.
         batch_size: Steps in one update, over all ranks.
         anneal_learning_rate: It falls linearly to 0 over the budget.
+        adaptive_learning_rate: In place of annealing, change it by a factor of 1.5 after each update whose KL was not
+            within a factor of 2 of `kl_target` (Rudin et al. 2021). It stays between 1e-5 and 1e-2.
         greedy_evaluation: Evaluate the likeliest action, not a sampled one.
     """
 
     kl_weight: Tensor
     epoch_kl: Tensor
+    update_kl: Tensor
 
     def __init__(
         self,
@@ -136,6 +147,7 @@ class PPO(Method):
         batch_size: int = 128,
         learning_rate: float = 2.5e-4,
         anneal_learning_rate: bool = True,
+        adaptive_learning_rate: bool = False,
         optimizer_epsilon: float = 1e-5,
         max_grad_norm: float | None = 0.5,
         greedy_evaluation: bool = True,
@@ -155,12 +167,13 @@ class PPO(Method):
         self.max_grad_norm = max_grad_norm
         self.one_part = spec["action"]["kind"] == "discrete"
         self.penalises_kl = objective in ("fixed_kl", "adaptive_kl")
-        self.tracks_kl = objective == "adaptive_kl" or stop_kl is not None
+        self.tracks_kl = objective == "adaptive_kl" or stop_kl is not None or adaptive_learning_rate
         self.network = self.build_network()
         self.reward_normaliser = Normaliser(clip=reward_clip, centre=False) if normalise_rewards else None
         # A fixed β is a setting, which --init-from must not overwrite.
         self.register_buffer("kl_weight", torch.tensor(float(kl_weight)), persistent=objective == "adaptive_kl")
         self.register_buffer("epoch_kl", torch.zeros(3), persistent=self.tracks_kl)  # the epoch, Σ KL and its steps
+        self.register_buffer("update_kl", torch.zeros(2), persistent=False)
 
     def build_network(self) -> ActorCritic:
         settings, spec, action = self.settings, self.spec, self.spec["action"]
@@ -269,16 +282,22 @@ class PPO(Method):
             metrics = {name: (batch["share"] * values.detach()).mean() for name, values in by_step.items()}
             if self.penalises_kl:
                 metrics["kl_weight"] = self.kl_weight.clone()
+            if settings.adaptive_learning_rate:
+                metrics["learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         return outputs | {"loss": -(batch["share"] * gain).mean(), "metrics": metrics}
 
     def track_kl(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
-        """Add a micro-batch to the current epoch's KL, over all ranks."""
+        """Add a micro-batch to the KL of this update and of its epoch, over all ranks."""
         epoch, mask = batch.shared["epoch"].to(self.device), batch["mask"]
+        sums = ranks.total(torch.stack([(outputs["kl"] * mask).sum(), mask.sum()]))
+        self.update_kl.add_(sums)
         self.epoch_kl[1:].mul_(self.epoch_kl[0] == epoch)
-        self.epoch_kl[1:].add_(ranks.total(torch.stack([(outputs["kl"] * mask).sum(), mask.sum()])))
+        self.epoch_kl[1:].add_(sums)
         self.epoch_kl[0].copy_(epoch)
 
     def after_update(self) -> None:
+        if self.settings.adaptive_learning_rate:
+            self.adapt_learning_rate()
         if self.settings.stop_kl is not None and self.epoch_kl[1] > self.settings.stop_kl * self.epoch_kl[2]:
             self.skip_rest_of_round()
 
@@ -291,8 +310,15 @@ class PPO(Method):
             self.kl_weight.copy_(adapted_kl_weight(self.kl_weight, total / steps, self.settings.kl_target))
         self.epoch_kl.zero_()
 
+    def adapt_learning_rate(self) -> None:
+        total, steps = self.update_kl.tolist()
+        self.update_kl.zero_()
+        for group in self.trainer.optimizers[0].param_groups if steps else ():
+            group["lr"] = adapted_learning_rate(group["lr"], total / steps, self.settings.kl_target)
+
     def anneal(self) -> None:
-        if self.settings.anneal_learning_rate and self._trainer is not None:
+        settings = self.settings
+        if settings.anneal_learning_rate and not settings.adaptive_learning_rate and self._trainer is not None:
             remaining = 1 - self.progress.item()
             if not remaining:
                 warnings.warn("The learning rate has annealed to 0, so further steps learn nothing.", stacklevel=1)

@@ -20,6 +20,13 @@ def adapted_kl_weight(weight: Tensor, kl: Tensor, target: float) -> Tensor:
     return adapted.clamp(2.0**-20, 2.0**20)  # it could never return from 0 or infinity
 
 
+def adapted_learning_rate(rate: float, kl: float, target: float) -> float:
+    """Divided by 1.5 if the KL passed 2 × target, and multiplied if it fell short of half (Rudin et al. 2021)."""
+    if kl > 2 * target:
+        return max(rate / 1.5, min(rate, 1e-5))
+    return min(rate * 1.5, max(rate, 1e-2)) if kl < target / 2 else rate
+
+
 def value_error(value: Tensor, target: Tensor, old_value: Tensor, clip: Tensor | float | None) -> Tensor:
     """(V − R)², or with `clip` the larger of that and (V_old + clip(V − V_old, ±ε) − R)²."""
     error = torch.nn.functional.mse_loss(value, target, reduction="none")
