@@ -9,8 +9,11 @@ from typing import Any
 
 from research.errors import InputError, check_choice, unknown
 
-Recipe = str | dict[str, Any]
-"""An import path, or `{class_path: ..., init_args: {...}}`. It is plain data, so checkpoints can hold it."""
+Recipe = str | dict
+"""An import path, or `{class_path: ..., init_args: {...}}`. It is plain data, so checkpoints can hold it.
+
+The `dict` is bare because jsonargparse reads text inside a `dict[str, Any]` again as YAML.
+"""
 
 
 def make_importable(folder: Path | str) -> None:

@@ -1,9 +1,9 @@
 """The settings that rebuild an environment."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from research.errors import check_range
+from research.imports import Recipe
 
 
 @dataclass
@@ -20,8 +20,8 @@ class EnvConfig:
     """
 
     id: str
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    kwargs: dict = field(default_factory=dict)
+    wrappers: list[Recipe] = field(default_factory=list)
     protocol: str | None = None
     frame_stack: int | None = None
     info_keys: list[str] = field(default_factory=lambda: ["is_success"])

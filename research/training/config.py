@@ -94,7 +94,9 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
     env = raw["data"].get("env") or {}
     moved = env.get("id") != first_env and "data.env.protocol" not in changed
     if moved and env.get("protocol") and not protocols.covers(env["protocol"], str(env["id"])):
-        env.update(protocol=None, kwargs={})  # both described the other environment
+        # The protocol, and the config's changes to it, described the other environment.
+        own = {name for name in env.get("kwargs") or {} if changed & {"data.env.kwargs", f"data.env.kwargs.{name}"}}
+        env.update(protocol=None, kwargs={name: env["kwargs"][name] for name in sorted(own)})
     for folder in [Path.cwd(), *raw.get("python_path", [])]:
         imports.make_importable(folder)
     parser = parser_for(method_class(raw))

@@ -67,7 +67,7 @@ class ReplayDataModule(LightningDataModule):
         env: EnvConfig | str | None = None,
         source: imports.Recipe | None = None,
         dataset: Where | None = None,
-        dataset_options: dict[str, Any] | None = None,
+        dataset_options: dict | None = None,
         val_dataset: Where | None = None,
         val_fraction: float = 0.0,
         collect: bool = True,
