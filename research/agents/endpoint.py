@@ -1,0 +1,116 @@
+"""A frozen model behind an OpenAI-compatible endpoint."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from research.agents.frozen import Decoding, FrozenModel, named_choice
+from research.errors import InputError, Unavailable, check_positive, check_range, import_extra
+from research.nets.codec import Text
+
+
+class Endpoint(FrozenModel):
+    """Sends one request for each reply, since many servers ignore `n`.
+
+    Args:
+        base_url: Such as `http://127.0.0.1:8080/v1`. There is no default.
+        key_variable: The environment variable that holds the key, if the server wants one.
+        retries: After a timeout, a lost connection, or a status of 408, 409, 429 or 5xx. The client backs off, or
+            waits as long as `Retry-After` says.
+        concurrency: The most requests in flight.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        key_variable: str = "OPENAI_API_KEY",
+        timeout_seconds: float = 120.0,
+        retries: int = 5,
+        concurrency: int = 8,
+        **shared: Any,
+    ) -> None:
+        super().__init__(name, **shared)
+        check_positive(timeout_seconds=timeout_seconds)
+        check_range(0, 100, retries=retries)
+        check_range(1, 1024, concurrency=concurrency)
+        self.base_url = _checked(base_url)
+        if not key_variable.isidentifier():
+            raise InputError("key_variable must be the name of an environment variable, and never the key itself.")
+        self.identity, self.key_variable, self.concurrency = f"{self.base_url} {name}", key_variable, concurrency
+        self._patience = {"timeout": timeout_seconds, "max_retries": retries}
+
+    @property
+    def _key(self) -> str:
+        return os.environ.get(self.key_variable, "").strip()
+
+    @cached_property
+    def _client(self) -> Any:
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"The key in {self.key_variable} holds characters that no key has.")
+        return import_extra("openai", "lm").OpenAI(
+            base_url=self.base_url, api_key=self._key or "none", **self._patience
+        )
+
+    def _reply(self, prompts: dict[str, Text], decoding: Decoding) -> Iterator[dict[str, str]]:
+        completions, failures, stopped = self._client.chat.completions, [], threading.Event()
+
+        def request(key: str) -> dict[str, str]:
+            if stopped.is_set():
+                return {}
+            prompt = prompts[key]
+            try:
+                reply = completions.create(
+                    model=self.name,
+                    messages=[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt,
+                    temperature=decoding.temperature,
+                    max_tokens=decoding.max_new_tokens,
+                )
+                text = self._without_key(_content(reply))
+            except Exception as error:  # besides its own errors, the client lets out those of a reply's parsing
+                failures.append(error)
+                stopped.set()
+                return {}
+            return {key: named_choice(text, decoding.choices) if decoding.choices else text}
+
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            try:  # after a failure, the requests in flight are still waited for, since they are paid for
+                yield from (done.result() for done in as_completed([pool.submit(request, key) for key in prompts]))
+            finally:
+                stopped.set()
+        if failures:
+            raise Unavailable(self._explain(failures[0]))  # unchained, or a traceback could show the key
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+    def _explain(self, error: Exception) -> str:
+        cause = self._without_key(" ".join(str(error).split()))[:300]
+        if (status := getattr(error, "status_code", None)) in (401, 403):  # its text may quote a part of the key
+            cause = f"it refused the key in {self.key_variable} ({status})" if self._key else f"set {self.key_variable}"
+        return f"The endpoint {self.base_url} failed for good, asked for {self.name}: {cause.rstrip('.')}."
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(str(url).strip())
+        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_address = False
+    if not is_address:
+        raise InputError("base_url must be an address such as http://127.0.0.1:8080/v1.")
+    if parts.username or parts.password or parts.query:
+        raise InputError("base_url must hold no password and no query, as configs are saved. Use OPENAI_API_KEY.")
+    return parts.geturl().rstrip("/")
+
+
+def _content(reply: Any) -> str:
+    """Empty where the model declined, which counts as an unparseable reply."""
+    if not getattr(reply, "choices", None):
+        raise ValueError(f"its answer is not a chat completion. Does base_url end in /v1? It began {reply!s:.80}")
+    content = reply.choices[0].message.content
+    return content.encode(errors="replace").decode() if isinstance(content, str) else ""

@@ -1,0 +1,85 @@
+"""An agent's episodes: shuffled passes over its log, or else those that it has just played."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from research.errors import InputError, check_range
+from research.replay.batch import Batch
+from research.replay.ring import Ring
+from research.replay.sampler import Sampler, Scorer
+from research.replay.store import Layout
+from research.rows import Chunk, Columns
+
+Episode = dict[str, Any]
+
+
+class LoggedEpisodes(Sampler):
+    """A batch follows from the seed and the count of updates, so there is no state to save.
+
+    Args:
+        appraise: Gives every episode's advantage, or refuses episodes that it cannot learn from. It sees a log once,
+            and is told whether that is what it sees.
+        encode: Gives the columns [T, B, ...] of some episodes. The sampler adds `advantage` [1, B].
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        appraise: Callable[[Iterable[Episode], bool], np.ndarray],
+        encode: Callable[[Sequence[Episode]], Columns],
+    ) -> None:
+        check_range(1, batch_size=batch_size)
+        self.batch_size, self.appraise, self.encode = batch_size, appraise, encode
+
+    def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
+        self.layout, self.share = layout, self.batch_size // layout.ranks
+        self.log: Any = layout.dataset if getattr(layout.dataset, "kind", None) == "episodes" else None
+        self._episodes: Sequence[Episode] = []
+        self._shuffled = (-1, np.arange(0))
+        if self.log is not None:
+            appraised = vars(self.log).setdefault("appraised", {})  # since it is attached several times
+            if self.appraise not in appraised:
+                appraised[self.appraise] = self.appraise(self.log, True)
+            self._logged_advantages = appraised[self.appraise]
+
+    def receive(self, episodes: Sequence[Episode]) -> None:
+        """Take this rank's `share` of new episodes, for the next update alone."""
+        self._episodes, self._advantages = episodes, self.appraise(episodes, False)
+
+    def add(self, chunk: Chunk) -> None:
+        raise InputError("This method learns from whole episodes: a log, or research.sources.attempts.Attempts.")
+
+    def ready(self) -> bool:
+        return self.log is not None or bool(self._episodes)
+
+    def updates_for(self, rows: int, paced: int) -> int:
+        return 1 if self.log is None else paced
+
+    def updates_per_epoch(self) -> int:
+        return super().updates_per_epoch() if self.log is None else -(-len(self.log) // self.batch_size)
+
+    def between_updates(self, updates: int) -> None:
+        if self.log is not None:
+            first = updates * self.batch_size + self.layout.rank * self.share
+            chosen = [self._nth(position) for position in range(first, first + self.share)]
+            self._episodes, self._advantages = [self.log[each] for each in chosen], self._logged_advantages[chosen]
+
+    def _nth(self, position: int) -> int:
+        epoch, place = divmod(position, len(self.log))
+        if epoch != self._shuffled[0]:
+            self._shuffled = epoch, np.random.default_rng([self.layout.seed, epoch]).permutation(len(self.log))
+        return int(self._shuffled[1][place])
+
+    def sample(self, progress: Tensor) -> Batch:
+        advantage = torch.tensor(self._advantages, dtype=torch.float32)[None]
+        return Batch(self.encode(self._episodes) | {"advantage": advantage}, torch.ones(self.share))
+
+    def rings(self) -> dict[str, Ring]:
+        return {}
+
+    def tensors(self) -> Columns:
+        return {}
