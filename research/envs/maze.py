@@ -31,7 +31,7 @@ class PointMaze(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.position, self.time = ROUTE[0] + self.np_random.uniform(-0.3, 0.3, 2), 0
-        return self._observation(), {}
+        return self._observation(), {"success": False}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         for move in np.diag(SPEED * self.directions @ action * 2 / len(action)):  # an axis at a time, so it slides
@@ -40,7 +40,8 @@ class PointMaze(gymnasium.Env):
                 self.position = moved
         self.time += 1
         arrived = bool(np.linalg.norm(self.position - ROUTE[-1]) < GOAL_RADIUS)
-        return self._observation(), float(arrived), arrived, not arrived and self.time >= self.length, {}
+        truncated = not arrived and self.time >= self.length
+        return self._observation(), float(arrived), arrived, truncated, {"success": arrived}
 
     def _observation(self) -> np.ndarray:
         return (2 * self.position / SIDE - 1).astype(np.float32)

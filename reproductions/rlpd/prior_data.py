@@ -1,0 +1,66 @@
+"""The data that each tier learns from. What already exists is kept."""
+
+import math
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from research.cli import main
+from research.datasets.trajectories.recording import play, record
+from research.envs.maze import PointMaze
+from research.errors import InputError, RunError, import_extra
+
+
+def swing_up(observation):
+    """Pump energy into the pendulum, and catch it near the top."""
+    cosine, sine, speed = observation
+    if cosine > 0.85:
+        return np.array([np.clip(-10 * math.atan2(sine, cosine) - 2 * speed, -2, 2)], np.float32)
+    missing_energy = 15 * (1 - cosine) - speed**2 / 2
+    return np.array([np.clip(missing_energy * speed, -2, 2)], np.float32)
+
+
+def _record_once(policy, env, path, **settings):
+    try:
+        if not path.exists():
+            record(policy, env, path, **settings)
+    except InputError:
+        if not path.exists():  # or another job of an array came first, with the same episodes
+            raise
+
+
+def record_demonstrations(folder):
+    """Plenty of mediocre data for the dense task, and a little narrow data for the sparse one."""
+    _record_once(swing_up, gymnasium.make("Pendulum-v1"), folder / "pendulum", episodes=50, noise=1.0)
+    maze = PointMaze()
+    _record_once(maze.demonstrate, maze, folder / "maze", episodes=10, noise=0.1)
+
+
+def _research(*arguments):
+    if main([str(each) for each in arguments]):
+        raise RunError(f"The study's data is not ready: research {arguments[0]} failed.")
+
+
+def record_halfcheetah(folder, smoke):
+    """A half-trained SAC's episodes, and IQL trained on them offline."""
+    small = ["--model.hidden=[16]", "--trainer.accelerator=cpu"] if smoke else []
+    steps, recorded_steps = (20, 100) if smoke else (100_000, 200_000)
+    data = folder / "halfcheetah"
+    if not data.exists():
+        _research("fit", "sac/mujoco", "--steps", steps, "--seed", 100, "--out", folder / "sac", *small)
+        _research("record", folder / "sac", "--out", data, "--steps", recorded_steps, "--noise", 0.1)
+    _research("fit", "iql/offline", "--dataset", data, "--steps", steps, "--seed", 100, "--out", folder / "iql", *small)
+
+
+def record_stand_ins(folder):
+    """For --smoke: random steps, in the formats and places of the first dataset of each of the paper's domains."""
+    maze = gymnasium.make(EnvSpec("PointMaze-v0", "research.envs.maze:PointMaze"), disable_env_checker=True)
+    for name in ("antmaze/umaze-v1", "pen/human-v2"):
+        _record_once(maze.unwrapped.demonstrate, maze, folder / "D4RL" / name, episodes=2)
+    cheetah = gymnasium.make("HalfCheetah-v5")
+    (episode,) = play(lambda _: np.zeros(6), cheetah, episodes=1, steps=50, noise=1.0)
+    with import_extra("h5py", "data").File(folder / "halfcheetah_random-v2.hdf5", "w") as file:
+        file["observations"], file["next_observations"] = episode["observations"][:-1], episode["observations"][1:]
+        file["actions"], file["rewards"] = episode["actions"], episode["rewards"]
+        file["terminals"], file["timeouts"] = episode["terminations"], episode["truncations"]
