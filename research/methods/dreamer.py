@@ -86,8 +86,9 @@ class DreamerV3(Method):
     """
 
     debug_arguments: ClassVar[dict[str, Any]] = {
-        **{"size": "debug", "batch_size": 8, "sequence_steps": 8, "horizon_steps": 3},
-        **{"learning_rate": 3e-3, "warmup_updates": 10},
+        **{"size": "debug", "batch_size": 32, "sequence_steps": 2, "horizon_steps": 2},
+        **{"learning_rate": 5e-3, "square_decay": 0.99, "warmup_updates": 10, "entropy_weight": 0.03},
+        "representation_weight": 0.0,  # the pull towards the prior hides a faint cue for hundreds of updates
     }
 
     def __init__(
