@@ -20,7 +20,6 @@ from research.datasets.trajectories.reader import (
     one_per_step,
     reading,
     runs_within,
-    stays_inside,
     step_bytes,
 )
 from research.errors import InputError, import_extra
@@ -33,23 +32,26 @@ MAX_STEPS = 2_000_000_000
 
 
 def refuse_outside_links(group: Any, path: Path) -> None:
-    """HDF5 lets a name stand for data in any other file. h5py's low level is ten times as quick at looking."""
-    h5py, links = import_extra("h5py", "data"), group.id.links
-    found: list[tuple[bytes, int]] = []
-    links.visit(lambda name, info: found.append((name, info.type)), info=True)
-    for name, kind in found:
+    """HDF5 lets a name stand for data in any other file, which may in turn name a third, so none is followed."""
+    h5py = import_extra("h5py", "data")  # its low level is ten times as quick at looking
+
+    def leaves_file(name: bytes, kind: int) -> bool:
         if kind == h5py.h5l.TYPE_EXTERNAL:
-            stays_inside(os.fsdecode(links.get_val(name)[0]), path)
+            return True
         member = h5py.h5o.open(group.id, name)
         if kind == h5py.h5l.TYPE_SOFT and h5py.h5f.get_name(member) != h5py.h5f.get_name(group.id):
-            raise InputError(f"{path}: {os.fsdecode(name)} is a link to a link that leaves the file.")
-        if isinstance(member, h5py.h5d.DatasetID):
-            layout = member.get_create_plist()
-            others = [layout.get_external(each)[0] for each in range(layout.get_external_count())]
-            if layout.get_layout() == h5py.h5d.VIRTUAL:
-                others += map(layout.get_virtual_filename, range(layout.get_virtual_count()))
-            for other in others:
-                stays_inside(os.fsdecode(other), path)
+            return True
+        if not isinstance(member, h5py.h5d.DatasetID):
+            return False
+        layout = member.get_create_plist()
+        return layout.get_external_count() > 0 or layout.get_layout() == h5py.h5d.VIRTUAL
+
+    links: list[tuple[bytes, int]] = []
+    group.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
+    for name, kind in links:
+        if leaves_file(name, kind):
+            member = f"{group.name}/{os.fsdecode(name)}".lstrip("/")
+            raise InputError(f"{path}: {member} refers to another file, which is not followed. Copy the data in.")
 
 
 class FlatReader(Reader):

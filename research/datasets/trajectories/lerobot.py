@@ -282,9 +282,10 @@ class LeRobotReader(Reader):
     def check_streams(self, first: int, stop: int) -> None:
         for key in (key for name, key in self._cameras.items() if name not in self._in_table):
             last_in_file = {self._found_video(episode, key): episode for episode in range(first, stop)}
-            for episode in last_in_file.values():
-                if len(seconds := self._times(episode, key)):  # one frame from the end finds a file that is cut short
-                    self._video_frames(episode, key, seconds[-1:], (8, 8))
+            for path, episode in last_in_file.items():
+                if len(seconds := self._times(episode, key)):
+                    with reading(path, self.ids[episode]):
+                        video.check_reaches(path, seconds[-1], self._period, f"{path}, episode {self.ids[episode]}")
 
     def _times(self, episode: int, key: str) -> np.ndarray:
         """Of the episode's frames in its video."""
@@ -305,10 +306,7 @@ class LeRobotReader(Reader):
         column, size = self._cameras[key[0]], self._sizes[key[0]]
         if key[0] in self._in_table:
             return self._pictures(episode, column, start, stop, size)
-        return self._video_frames(episode, column, self._times(episode, column)[start:stop], size)
-
-    def _video_frames(self, episode: int, key: str, seconds: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        path = self._found_video(episode, key)
+        path, seconds = self._found_video(episode, column), self._times(episode, column)[start:stop]
         with reading(path, self.ids[episode]):
             return video.frames_at(path, seconds, self._period, size, f"{path}, episode {self.ids[episode]}")
 

@@ -1,6 +1,7 @@
 """Minari datasets in HDF5, Arrow or Parquet, decoded by Minari itself."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,8 @@ BOOKKEEPING = re.compile(r"id|total_steps|infos|rewards_(sum|mean|std|min|max)")
 
 
 def root() -> Path:
-    """Where Minari looks for ids."""
-    return import_extra("minari.storage.datasets_root_dir", "data").get_dataset_path()
+    """Where Minari looks for ids. Its own function would create the folder."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
 
 
 class MinariReader(Reader):
