@@ -14,12 +14,12 @@ from research.rows import Spec
 
 
 class PerceivingMethod(Method):
-    """Holds a `perception`. With `standardise`, its statistics come from the first batches and are then frozen."""
+    """Holds a `perception`. Its statistics, if wanted, come from the first batches and are then frozen."""
 
-    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, standardise: bool) -> None:
+    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, normalise_observations: bool) -> None:
         super().__init__(spec)
         self.perception = Perception(spec, torso, shift_pixels)
-        self._standardises = self._is_fitting = standardise
+        self._standardises = self._is_fitting = normalise_observations
 
     def on_train_start(self) -> None:
         self._is_fitting = self._standardises and self.perception.needs_statistics()
@@ -40,8 +40,8 @@ class CriticMethod(PerceivingMethod):
     critics: Ensemble
     target_critics: Ensemble
 
-    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, standardise: bool) -> None:
-        super().__init__(spec, torso, shift_pixels, standardise)
+    def __init__(self, spec: Spec, torso: Recipe | None, shift_pixels: int, normalise_observations: bool) -> None:
+        super().__init__(spec, torso, shift_pixels, normalise_observations)
         check_range(0, 1, gamma=self.settings.gamma, target_rate=self.settings.target_rate)
         check_positive(reward_scale=self.settings.reward_scale)
         self.target_perception = frozen_copy(self.perception) if list(self.perception.parameters()) else None
