@@ -1,5 +1,5 @@
-# A quadruped learns to follow velocity commands on flat ground, in minutes on a CPU.
-# After Rudin et al. (2021), with fewer robots and smaller minibatches. docs/locomotion.md explains the settings.
+# A quadruped learns to follow velocity commands on flat ground, in about a minute on a CPU.
+# After Rudin et al. (2021), with fewer robots and a gait's clock. docs/locomotion.md explains the settings.
 model:
   class_path: research.methods.PPO
   init_args:
@@ -12,8 +12,8 @@ model:
     gamma: 0.95
     gae_lambda: 0.8
     clip_value: false
-    epochs: 3
-    batch_size: 512
+    epochs: 2
+    batch_size: 1024
     learning_rate: 1e-3
     adaptive_learning_rate: true
     kl_target: 0.03
@@ -24,34 +24,32 @@ data:
   env:
     id: research/Quadruped-v0
     kwargs:
-      commands: {forward: 1.2, lateral: 0.5, yaw: 1}
+      commands: {forward: 1.2, lateral: 0.5, yaw: 1, seconds: 4}
       clock_hz: 2.5
       rewards:
         linear_tracking: 3
         yaw_tracking: 1.5
         trot: 1.5
-        foot_lift: 1.5
+        foot_lift: 2.5
         vertical_speed: -2
         roll_pitch_rate: -0.05
         torque: -2.0e-4
-        energy: 0
         joint_acceleration: -2.5e-7
         action_rate: -0.01
         collisions: -1
-        air_time: 0
         tilt: -5
         base_height: -30
         joint_limits: -10
         termination: -50
     info_keys: [tracking_error, yaw_error, fell, mastered_area, cost_of_transport, diverged]
   steps: 700_000
-  num_envs: 128
-  round_steps: 24
+  num_envs: 256
+  round_steps: 16
   warmup_fraction: 0
 run:
   eval_episodes: 15  # each trial of the grid once
 trainer:
-  log_every_n_steps: 90  # the last update of every fifth round
+  log_every_n_steps: 40  # the last update of every fifth round
 score:
   source: evaluation
   metric: mastered_area

@@ -39,7 +39,7 @@ class Locomotion(VectorEnv):
         terrain_curriculum: Move robots between levels by their performance, and not at random.
         highest_start_level: Of that curriculum.
         height_scan: Observe 187 heights of the ground. By default, if any training terrain is not flat.
-        clock_hz: Observe the sine and cosine of a clock, which the `trot` term follows.
+        clock_hz: Observe the sine and cosine of a clock, which the terms `trot` and `foot_lift` follow.
         noise: Multiplies the observation noise.
         friction: The lowest and highest coefficient. Each episode has its own.
         push_seconds: The time between pushes.
@@ -89,8 +89,8 @@ class Locomotion(VectorEnv):
         self.command_settings = commands
         self.commands: Commands = _build(Commands, "commands", commands, num_envs)
         self.reward = Reward(SHAPED if rewards is None else rewards, clip_reward)
-        if "trot" in self.reward.terms and not clock_hz:
-            raise InputError("The reward term trot follows a clock. Set clock_hz, to about 2.5 for a small robot.")
+        if {"trot", "foot_lift"} & self.reward.terms.keys() and not clock_hz:
+            raise InputError("The terms trot and foot_lift follow a clock. Set clock_hz: 2.5 suits a small robot.")
         self.tick = 2 * np.pi * (clock_hz or 0) * CONTROL_SECONDS
         kinds, self.kind = _assign_kinds(terrains or {"flat": 1}, num_envs)
         is_rough = kinds != ["flat"]

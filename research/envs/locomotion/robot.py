@@ -8,11 +8,12 @@ import mujoco
 import numpy as np
 
 from research.errors import InputError, check_choice, check_positive, check_range
+from research.files import read_text
 
 QUADRUPED = Path(__file__).with_name("quadruped.xml")
 FEET = ("front_left_foot", "front_right_foot", "rear_left_foot", "rear_right_foot")
 CONTROL_SECONDS = 0.02
-MAX_SUBSTEPS = 200
+MAX_SUBSTEPS, MAX_MJCF_BYTES = 200, 50_000_000
 NET_FORCE = [1 << int(mujoco.mjtConDataField.mjCONDATA_FORCE), 3, 1]  # a contact sensor's data, reduction and slots
 
 
@@ -22,7 +23,7 @@ class Robot:
     Args:
         mjcf: The file. By default, the project's quadruped.
         base: The body with the free joint. An episode ends when it touches anything.
-        feet: Geoms or bodies.
+        feet: Geoms or bodies, from front to back, each left one before its right one.
         default_pose: The angles for an action of zero: by joint name, as a list in the file's order, or as the name of
             a keyframe. By default the first keyframe, or else the model's own pose.
         action_scale: Radians of joint target for one unit of action.
@@ -46,6 +47,8 @@ class Robot:
         self.path = Path(mjcf).expanduser().absolute() if mjcf else QUADRUPED
         self.feet, self.action_scale = [feet] if isinstance(feet, str) else list(feet), action_scale
         self.stiffness, self.damping = stiffness, damping
+        if not self.feet:
+            raise InputError("robot.feet must name at least one geom or body.")
         model = self._load()
         check_choice("base body", base, _names(model.body, range(1, model.nbody)))
         self._check_joints(model, base)
@@ -71,13 +74,15 @@ class Robot:
     def _load(self) -> mujoco.MjModel:
         if not self.path.is_file():
             raise InputError(f"There is no MJCF file at {self.path}.")
+        self.text = read_text(self.path, MAX_MJCF_BYTES)
         try:
             return self._bare_spec().compile()
         except ValueError as error:
             raise InputError(f"Cannot load {self.path} as MJCF: {' '.join(str(error).split())}") from error
 
     def _bare_spec(self) -> mujoco.MjSpec:
-        spec = mujoco.MjSpec.from_file(str(self.path))
+        name = str(self.path.with_suffix(".xml"))  # MuJoCo reads no other ending, and finds includes from this folder
+        spec = mujoco.MjSpec.from_file(name, include={name: self.text.encode()})
         ground = {geom.name for geom in spec.worldbody.geoms}
         pairs = [pair for pair in spec.pairs if {pair.geomname1, pair.geomname2} & ground]
         for element in (*spec.sensors, *pairs, *spec.worldbody.geoms):
@@ -157,6 +162,7 @@ class Robot:
         return spec
 
     def compile(self, spec: mujoco.MjSpec) -> mujoco.MjModel:
+        spec.compiler.discardvisual = True  # or every tile and friction would hold a copy of the meshes
         model = spec.compile()
         if self.stiffness is not None:
             gear, gain = np.abs(model.actuator_gear[:, :1]), model.actuator_gainprm[:, :1]
