@@ -24,7 +24,7 @@ FREE_KEYS = re.compile(
     r"python_path|data\.(replay_dir|storage|fast|actors|steps|epochs|schedule_steps)"
     r"|model\.(cache_dir|gradient_checkpointing)"
     r"|(model|data\.source)\.(.*\.)?(max_calls|timeout_seconds|retries|concurrency|reply_cache)"
-    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile)"
+    r"|run\.(checkpoint_seconds|save_replay|timeout_seconds|threads|init_from|compile|profile)"
     r"|trainer\.(logger|callbacks|default_root_dir|log_every_n_steps|profiler|max_time|enable_\w+)(\..*)?"
 )
 RECIPE_KEYS = ("class_path", "init_args")

@@ -55,7 +55,7 @@ def read_sheet(path: Path, required: Collection[str], optional: Collection[str],
             continue
         if cells[0].startswith("#") and not any(cells[1:]):
             continue
-        row = Row(path, line, {name: _unguard(cell) for name, cell in zip(header, cells, strict=False) if cell})
+        row = Row(path, line, {name: unguard(cell) for name, cell in zip(header, cells, strict=False) if cell})
         with row.blamed():
             if "" in row.cells or any(cells[len(header) :]):
                 raise InputError(f"It has more cells than the header. Put quotes round text that holds {delimiter!r}.")
@@ -110,7 +110,7 @@ def _check_header(header: list[str], known: list[str]) -> None:
             raise InputError(f"Unknown column {name!r}. The nearest is {nearest[0]!r}.")
 
 
-def _unguard(cell: str) -> str:
+def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 

@@ -10,6 +10,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--out", help="the run's folder; by default under runs/")
     parser.add_argument("--print_config", "--print-config", action="store_true", help="show every setting, and stop")
     parser.add_argument("--model.help", dest="explain", action="store_true", help="explain every setting, and stop")
+    parser.add_argument("--profile", action="store_true", help="say where the time went, and what would help")
     if arguments and arguments[0] in ("-c", "--config"):  # as LightningCLI has it
         arguments = arguments[1:]
     options, overrides = parse_with_overrides(parser, arguments)
@@ -17,9 +18,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
     from research.commands.progress import run_progress
     from research.training import config as configs
+    from research.training.profile import describe
     from research.training.run import default_folder, fit
 
-    config = configs.resolve(options.config, overrides)
+    config = configs.resolve(options.config, [*overrides, *[("run.profile", True)] * options.profile])
     if options.explain:
         print(configs.parser_for(configs.method_class(config)).format_help())
     elif options.print_config:
@@ -36,4 +38,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             print(f"Finished {work} in {summary['train_seconds']:.1f} s, with {score}.")
             if evaluation := summary.get("evaluation"):
                 print("Evaluation:", ", ".join(f"{name} {value:.4g}" for name, value in evaluation.items()))
+            if config["run"]["profile"]:
+                print(describe(summary["profile"]) if "profile" in summary else "It ran without --profile.")
             print(f"The run is in {out}")

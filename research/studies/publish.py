@@ -14,6 +14,7 @@ from research.sheets import sheet_text
 from research.studies.analysis import Analysis
 from research.studies.manifest import MANIFEST
 from research.studies.report import CURVE_COLUMNS, curve_rows, score_rows
+from research.studies.scoreboard import write_scoreboard
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def publish_study(analysis: Analysis, out: Path, images: list[Path], target: Pat
     }
     facts |= {"reruns": manifest.reruns, "origins": [each | {"runs": origins.count(each)} for each in distinct]}
     _write(target, files, manifest.name, manifest.tier, facts)
+    write_scoreboard(target.parents[1])
 
 
 def publish_benchmark(name: str, tier: str, out: Path, machine: dict[str, Any], target: Path) -> None:

@@ -31,6 +31,10 @@ def for_terminal(text: str) -> str:
     return text.encode(encoding, "replace").decode(encoding)
 
 
+def for_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", printable(text))
+
+
 @dataclass
 class Table:
     header: list[str]
@@ -61,8 +65,7 @@ class Table:
 
     def markdown(self) -> str:
         def line(cells: list[str]) -> str:
-            escaped = (re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", printable(cell)) for cell in cells)
-            return f"| {' | '.join(escaped)} |\n"
+            return f"| {' | '.join(map(for_markdown, cells))} |\n"
 
         return line(self.header) + "|---" * len(self.header) + "|\n" + "".join(map(line, self.rows))
 

@@ -50,6 +50,7 @@ class RunConfig:
         timeout_seconds: How long an environment's step, or a worker's round, may take before it counts as hung.
         threads: Torch's CPU threads, or 0 for its default. Small networks run fastest on one.
         compile: Compile encoders and recurrent steps with `torch.compile`, on a GPU.
+        profile: Time the run's parts, into the summary's `profile`.
     """
 
     checkpoint_seconds: float = 300.0
@@ -60,6 +61,7 @@ class RunConfig:
     timeout_seconds: float = 600.0
     threads: int = 1
     compile: bool = False
+    profile: bool = False
 
     def __post_init__(self) -> None:
         check_range(0, checkpoint_seconds=self.checkpoint_seconds, threads=self.threads)
@@ -160,7 +162,7 @@ def parser_for(method: type) -> LightningArgumentParser:
     parser.add_class_arguments(_AnyEnv, "data.env", instantiate=False)
     parser.add_class_arguments(RunConfig, "run", instantiate=False)
     parser.add_class_arguments(Score, "score", instantiate=False)
-    parser.add_lightning_class_args(Trainer, "trainer")
+    _add_trainer(parser)
     parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
     return parser
 
@@ -223,8 +225,13 @@ def trainer_arguments(config: Config) -> dict[str, Any]:
 @functools.cache
 def _trainer_parser() -> LightningArgumentParser:
     parser = LightningArgumentParser(exit_on_error=False)
-    parser.add_lightning_class_args(Trainer, "trainer")
+    _add_trainer(parser)
     return parser
+
+
+def _add_trainer(parser: LightningArgumentParser) -> None:
+    """With Lightning's own call, a file that happened to be named `cpu` would be read as the accelerator's config."""
+    parser.add_class_arguments(Trainer, "trainer", fail_untyped=False, instantiate=False)
 
 
 def env_config(config: Config) -> EnvConfig | None:

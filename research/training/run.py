@@ -38,6 +38,7 @@ from research.training.evaluation import Evaluation, assesses
 from research.training.folder import RunFolder, provenance
 from research.training.graphs import GpuTuning
 from research.training.heap import steady_heap
+from research.training.profile import Profile
 from research.training.recorder import Progress, Recorder
 from research.training.stopping import Stopping
 from research.training.strategies import as_list, build_trainer
@@ -178,6 +179,8 @@ def _trainer(config: Config, folder: RunFolder, data: ReplayDataModule, method: 
         arguments["callbacks"].append(
             Evaluation(data.env, settings.eval_episodes, settings.eval_every, recorder.on_evaluation)
         )
+    if settings.profile:
+        arguments["callbacks"].append(Profile(recorder))
     arguments["callbacks"] += [GpuTuning(settings.compile), recorder]
     trainer = build_trainer(arguments, method)
     vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None  # `Stopping` has the signals

@@ -55,3 +55,13 @@ def test_a_broken_file_is_refused_by_cause(text, expected):
 def test_what_is_saved_reads_back_the_same():
     content = {"text": ["1e6", "no", "2026-01-02", "é"], "numbers": [1e-8, 1e22, 3, 2.5]}
     assert parse_yaml(dump_yaml(content), "test") == content
+
+
+def test_a_file_named_like_a_setting_is_not_read():
+    Path("cpu").write_text("notes")
+    assert resolve("dqn/cartpole", {"trainer.accelerator": "cpu"})["trainer"]["accelerator"] == "cpu"
+
+
+def test_text_in_a_recipe_stays_text():
+    kwargs = {"template": "Q: {prompt}", "label": "1"}
+    assert resolve("dqn/cartpole", {"data.env.kwargs": kwargs})["data"]["env"]["kwargs"] == kwargs

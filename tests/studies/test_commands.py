@@ -102,6 +102,7 @@ def test_reproduce_from_a_dry_run_to_publishing(paper, capsys):
     assert first.items() < checkpoints(out).items()
     assert [row["verdict"] for row in rows(published / "verdicts.csv")] == ["reproduced"] * 2
     assert {read_yaml(path)["model"]["init_args"]["gamma"] for path in out.rglob("config.yaml")} == {0.5}
+    assert "| my papér | cpu | 2 |" in Path("results/README.md").read_text(encoding="utf-8")
     assert not list(out.rglob("replay"))
     assert {"scores.csv", "curves.csv", "own.png", "own.pdf", "provenance.json"} < {p.name for p in published.iterdir()}
     assert not any(str(Path.cwd()).encode() in path.read_bytes() for path in published.iterdir())
