@@ -16,10 +16,10 @@ tiers:
       stratified: {data.dataset_options: {stratify: task}}
       curriculum: {data.dataset_options: {stratify: task, curriculum: {by: length, until: 0.25}}}
   paper:
-    cost: 170 core-hours (estimated), and your own copy of the collection
+    cost: 260 core-hours (estimated), and your own copy of the collection
     device: cpu  # the time goes into reading files
     seeds: 3
-    seconds: 50000
+    seconds: 78000
     set:
       steps: 1e5
       data.val_fraction: 0.01

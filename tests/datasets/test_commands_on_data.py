@@ -76,3 +76,17 @@ def test_cloning_from_video_learns_the_same_weights_lazily_as_from_memory():
         train("bc", run, **settings, data__dataset_options={"stratify": "task", "memory_gb": memory_gb})
     assert summary("lazy")["updates"] == 6
     assert_identical(weights("held"), weights("lazy"))
+
+
+def test_a_run_resumes_with_the_stages_that_its_evaluations_earned():
+    def run(out, steps, below):
+        curriculum = {"by": "return", "stages": 3, "metric": "validation_loss", "below": below}
+        settings = {"data__env": None, "score__metric": "validation_loss", "run__eval_every": 6}
+        train("bc", out, **settings, steps=steps, data__dataset_options={"curriculum": curriculum})
+        return weights(out)
+
+    unbroken = run("unbroken", 18, below=100)
+    run("resumed", 12, below=100)
+    assert_identical(run("resumed", 18, below=100), unbroken)
+    with pytest.raises(AssertionError):
+        assert_identical(run("held back", 18, below=0), unbroken)

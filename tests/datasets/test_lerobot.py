@@ -128,6 +128,12 @@ def test_modality_names_slices_cameras_and_relative_actions():
     assert "has 2 values, but meta/modality.json slices it up to 9" in refusal("robot")
 
 
+def test_the_order_of_modalitys_keys_does_not_reorder_the_state():
+    write_lerobot(modality={"state": {"clock": {"start": 1.0, "end": 2.0}, "episode": {"start": 0, "end": 1}}})
+    assert transitions(open_dataset("robot"), "obs.state") == expected(has_final=False)
+    assert everything(open_dataset("robot", state=["clock", "episode"]))["obs.state"][0, 1].tolist() == [1, 0]
+
+
 def test_the_files_are_trusted_over_the_metadata():
     write_lerobot()
     edit_json(

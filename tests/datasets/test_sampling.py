@@ -123,10 +123,11 @@ def test_a_curriculum_admits_the_easiest_of_each_stratum_first(progress, admitte
 def test_a_curriculum_by_return_or_by_the_users_own_sheet():
     by_return = imbalanced(curriculum=CURRICULUM | {"by": "return", "descending": True})
     assert drawn_episodes(offline(by_return, 12)) == {6, 7, 11}  # 441, 588 and 446
-    scores = "".join(f"{number};{(number + 2) % 12},5\r\n" for number in reversed(range(12)))
-    Path("scores.csv").write_text("Episode;Difficulty\r\n" + scores, "utf-8-sig")
+    scores = "".join(f"{number};{(number + 2) % 12},5;{number % 2 + 2} cups\r\n" for number in reversed(range(12)))
+    Path("scores.csv").write_text("Episode;Difficulty;Scene\r\n" + scores, "utf-8-sig")
     own = imbalanced(fields="scores.csv", curriculum=CURRICULUM | {"by": "difficulty"})
     assert drawn_episodes(offline(own, 12)) == {10, 11, 0}
+    assert own.field("scene").tolist() == ["2 cups", "3 cups"] * 6
 
 
 def test_a_curriculum_paced_by_performance_waits_for_it():

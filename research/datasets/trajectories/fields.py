@@ -1,5 +1,6 @@
 """The values by which episodes are stratified, ordered and chosen."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from research.errors import InputError, unknown
 from research.sheets import read_sheet
 
 BUILT_IN = ("dataset", "episode", "length", "return", "outcome")
+NUMBER = re.compile(r"[-+−'.,]*\d[-+\d\s'’.,eE%]*")  # in any of a spreadsheet's spellings
 SUCCESS = ("success", "is_success", "next.success")
 
 
@@ -82,7 +84,7 @@ class Fields:
         rows = read_sheet(path, keys, (), ["episode"])
         if not any(column in row.cells for row in rows):
             return None
-        if sum(row.cells.get(column, "x").lstrip("'+-−.,")[:1].isdigit() for row in rows) > len(rows) / 2:
+        if sum(bool(NUMBER.fullmatch(row.cells.get(column, ""))) for row in rows) > len(rows) / 2:
             rows = read_sheet(path, keys, (), ["episode", column])
         given: dict[tuple[Any, ...], Any] = {}
         for row in rows:

@@ -110,12 +110,14 @@ class LeRobotReader(Reader):
             )
 
     def _slices(self, modality: dict[str, Any], section: str, column: str) -> list[Slice]:
-        slices = []
-        for name, each in _chosen(f"{section} group", modality[section], getattr(self._options, section)).items():
+        slices, wanted = [], getattr(self._options, section)
+        for name, each in _chosen(f"{section} group", modality[section], wanted).items():
             start, end = each.get("start"), each.get("end")
             if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end <= 1_000_000):
                 raise InputError(f"{self.path / 'meta/modality.json'}: {section}.{name} needs 0 ≤ start < end.")
             slices.append(Slice(each.get("original_key") or column, start, end, not each.get("absolute", True)))
+        if wanted is None:  # as in the files, whatever order a tool gave the JSON's keys
+            slices.sort(key=lambda each: (each.column != column, each.column, each.start))
         self.details[f"{section}_groups"] = {
             name: each["end"] - each["start"] for name, each in modality[section].items()
         }

@@ -121,7 +121,7 @@ def _note(stated: dict[str, dict[int, Any]], record: dict[str, Any]) -> None:
 def read_tasks(meta: Path) -> dict[int, str]:
     if (path := meta / "tasks.jsonl").exists():
         with reading(path):
-            return {int(each["task_index"]): str(each["task"]) for each in read_json_lines(path)}
+            return {int(each["task_index"]): str(each["task"]) for each in read_json_lines(path) if each["task"]}
     if (path := meta / "tasks.parquet").exists():
         with reading(path), open_table(path) as table:
             columns = table.read().to_pydict()

@@ -158,9 +158,18 @@ def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
             yield _object(line, path, number)
 
 
+def _number(text: str) -> int | float:
+    """Some tools write every number with a point."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+DECODER = json.JSONDecoder(parse_float=_number)
+
+
 def _object(text: str, path: Path, line: int) -> dict[str, Any]:
     try:
-        content = json.loads(text)
+        content = DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {line + error.lineno - 1}: broken or truncated JSON: {error.msg}.") from error
     except (RecursionError, ValueError) as error:
