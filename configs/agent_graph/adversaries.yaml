@@ -1,4 +1,4 @@
-# Three honest agents, three that invert their answers, and one that reads the others. The vote learns whom to hear.
+# Four honest agents, one of which reads the others, and four that invert their answers. The vote learns whom to hear.
 # For your own problems, give --dataset PATH with prompt and answer, and --data.val_fraction 0.2.
 model:
   class_path: research.methods.AgentGraph
@@ -11,7 +11,8 @@ model:
       - {<<: *first, name: adversary-1, relabel: &inverted {positive: negative, negative: positive}}
       - {<<: *second, name: adversary-2, relabel: *inverted}
       - {<<: *third, name: adversary-3, relabel: *inverted}
-      - {name: reader, prompt: "{prompt}\nOthers say: {majority}\nWhat is the sentiment?", choices: *labels}
+      - &reader {name: reader, prompt: "{prompt}\nOthers say: {majority}\nWhat is the sentiment?", choices: *labels}
+      - {<<: *reader, name: lying-reader, relabel: *inverted}
     initial_probability: 0.5
     learning_rate: 0.1
     batch_size: 4

@@ -42,7 +42,7 @@ def prepare(options, folder):
 
 
 def log_traces(folder, rows, count):
-    """As many graphs as a learner draws, all from the first distribution. Before that, fill the cache in big batches."""
+    """As many graphs as a learner draws, all from the first distribution. First, fill the cache in big batches."""
     from research.agents.frozen import Decoding
     from research.agents.graph import Swarm
     from research.training.config import resolve
@@ -70,7 +70,7 @@ def figures(results):
         run = next(run for run in results.runs if run.variant == variant)
         method = SavedRun(run.path).method()
         drawn[f"graph-{variant}"] = figure = draw_graph(method.swarm, method.logits.shared.tolist())
-        figure.set_label(f"The graph of {run.name}. Only edges into the vote, and into the reader, affect accuracy.")
+        figure.set_label(f"The graph of {run.name}. Only edges into the vote, and into the readers, affect accuracy.")
     return drawn
 
 

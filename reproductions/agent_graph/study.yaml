@@ -24,7 +24,7 @@ preload: [research.methods.agent_graph, huggingface_hub.file_download]
 smoke: {steps: 3}
 tiers:
   cpu:
-    cost: 2 minutes on two cores
+    cost: 4 minutes on two cores
     seeds: 5
     seconds: 3
     curves: [reward, calls]
