@@ -35,7 +35,7 @@ TINY = {
         "rlpd/pendulum",
         ONLINE
         | SHORT_EPISODES
-        | {"dataset": pendulum_data, "model.critics": 3, "model.actor_period_updates": 2}
+        | {"dataset": pendulum_data, "model.actor_period_updates": 2}
         | {"model.kl_budget": 0.1, "model.kl_half_life_fraction": 0.5},
     ),
     "bc": ("bc/pendulum", OFFLINE | {"model.chunk_steps": 3, "data.val_fraction": 0.25}),
