@@ -1,0 +1,48 @@
+"""Runs GRPO's study, and draws what each variant learned of the format and of the task."""
+
+import json
+import sys
+from pathlib import Path
+
+from research.cli import main
+from research.errors import InputError
+
+
+def prepare(options, folder):
+    if options.tier == "paper" and not options.data:
+        if not options.smoke:
+            raise InputError("This tier needs GSM8K. Give --data DIR, a folder with its train.jsonl and test.jsonl.")
+        rows = [{"question": f"What is twice {n}?", "answer": f"{n} + {n} = {2 * n}\n#### {2 * n}"} for n in range(8)]
+        for name, part in (("train", rows[:6]), ("test", rows[6:])):
+            (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part), encoding="utf-8")
+    if not options.smoke:
+        return {}
+    from research.nets.stand_in import write_model
+
+    return {"model.pretrained": write_model(folder.resolve() / "model"), "model.chat_template": "plain"}
+
+
+def figures(results):
+    from matplotlib.figure import Figure
+
+    if not all("format" in run.summary.get("evaluation", {}) for run in results.runs):
+        return {}
+    figure = Figure(figsize=(6.5, 3.5), layout="constrained")
+    figure.set_label("The format and the task, on unseen sums. Each mark is one seed.")
+    axes = figure.subplots()
+    for metric, marker, shift, label in (
+        ("format", "x", -0.12, "begins with a number"),
+        ("reward", "o", 0.12, "right"),
+    ):
+        shares = [run.summary["evaluation"][metric] for run in results.runs]
+        places = [results.variants.index(run.variant) + shift for run in results.runs]
+        axes.plot(shares, places, marker, fillstyle="none", label=label)
+    axes.set_yticks(range(len(results.variants)), results.variants)
+    axes.set(xlabel="share of sampled answers", xlim=(-0.03, 1.03))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return {"format_and_task": figure}
+
+
+if __name__ == "__main__":
+    sys.exit(main(["reproduce", str(Path(__file__).parent), *sys.argv[1:]]))
