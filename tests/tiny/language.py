@@ -87,7 +87,7 @@ def cache_dir():
 
 
 COMMON = {"model.pretrained": model, "dataset": pairs, "model.batch_size": 8, "model.learning_rate": 3e-3}
-COMMON |= {"model.max_new_tokens": 4, "steps": 24, "run.threads": 1}
+COMMON |= {"model.max_new_tokens": 4, "steps": 22, "run.threads": 1}
 FIXED = COMMON | {"data.epochs": None}
 # These letters end many of a random model's answers, so that their lengths differ.
 ONLINE = COMMON | {"model.reward": "tiny.language.letters", "model.stop": ["a", "e", "n", "o"]}

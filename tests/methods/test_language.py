@@ -1,0 +1,332 @@
+"""SFT, the reward model, DPO, RLHF and GRPO, on a tiny random model."""
+
+import json
+import math
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from research.cli import main
+from research.datasets import arithmetic
+from research.errors import InputError, RunError
+from research.methods import DPO
+from research.nets.causal import CausalModel, Reading
+from research.nets.scorers import Classifier, Scorer
+from research.ops import preferences
+from research.ops.tokens import PAD, pad
+from research.replay import Batch
+from research.sources.base import Request
+from research.training.saved import SavedRun
+from support import build, summary, table, tiny_arguments, train, weights
+from tiny import language
+
+LN_2 = 0.693147
+
+
+def close(values, expected, tolerance=1e-5):
+    torch.testing.assert_close(values, torch.tensor(expected, dtype=values.dtype), atol=tolerance, rtol=0)
+
+
+def logged(run, name):
+    return [float(row["value"]) for row in table(Path(run, "metrics.csv")) if row["name"] == name]
+
+
+def batch_of(**columns):
+    columns = {name: torch.as_tensor(values) for name, values in columns.items()}
+    return Batch(columns | {"mask": columns["answer"] != PAD}, torch.ones(columns["answer"].shape[1]))
+
+
+# With ρ = (1, −1), h = 2 and βh = 0.2; −ln σ(0.2) = 0.598139, and −ln σ(−0.2) = 0.798139.
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, 0.598139),
+        ({"model__loss": "conservative"}, 0.9 * 0.598139 + 0.1 * 0.798139),
+        ({"model__loss": "robust"}, (0.9 * 0.598139 - 0.1 * 0.798139) / 0.8),
+        ({"model__loss": "ipo"}, (2 - 5) ** 2),
+        ({"model__loss": "ipo", "model__average_over_tokens": True}, (1 / 1 + 1 / 2 - 5) ** 2),
+    ],
+)
+def test_dpos_losses(settings, expected):
+    method, _ = build("dpo", **settings)
+    method.model.forward = lambda *_: Reading(torch.tensor([[[-1.0, -1.5]], [[0.0, -2.5]]]), None)
+    terms = method.terms(None, torch.tensor([[[5, 6]], [[PAD, 7]]]), torch.tensor([[-2.0, -3.0]]))
+    close(terms["loss"], [expected])
+    close(terms["preference_accuracy"], [1])
+
+
+def test_group_advantages_and_the_adaptive_weight():
+    rewards = torch.tensor([[1.0, 0, 0, 0], [0.1, 0.1, 0.1, 0.1]])
+    close(preferences.group_advantages(rewards, False), [[0.75, -0.25, -0.25, -0.25], [0] * 4], 0)
+    close(preferences.group_advantages(rewards, True), [[1.5, -0.5, -0.5, -0.5], [0] * 4], 1e-3)
+    steered = preferences.steered_kl_weight(torch.tensor(0.15), torch.tensor([0.0, 6.6, 60]), 6, 0.5)
+    close(steered, [0.135, 0.1575, 0.165])
+
+
+UNEQUAL = [[5, 6], [PAD, 7], [PAD, 8]]  # answers of one token and of three
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"reduction": "answer"}, -(1.2 / 1 + (-0.8 - 1 - 2) / 3) / 2),
+        ({"reduction": "constant"}, -(1.2 - 3.8) / (2 * 4)),
+        ({"reduction": "token"}, -(1.2 - 3.8) / 4),
+        ({"reduction": "token", "clip_high": 0.28}, -(1.28 - 3.8) / 4),
+        ({"reduction": "token", "mask_unfinished": True}, -1.2),
+        # π_ref is 1, so with q = π, each token adds 1/q + ln q − 1.
+        ({"reduction": "token", "kl_weight": 0.5}, 2.6 / 4 + 0.5 * (0.193147 + 0.306853 + 0 + 0.193147) / 4),
+    ],
+)
+def test_grpos_reductions_and_clipping(settings, expected):
+    method, _ = build("grpo", **{f"model__{name}": each for name, each in ({"kl_weight": 0} | settings).items()})
+    zeros = torch.zeros(3, 2)
+    columns = {"advantage": [[1.0, -1.0]], "ended": [[True, False]], "log_prob": zeros, "reference": zeros}
+    batch = batch_of(prompt=[[1, 1]], answer=UNEQUAL, **columns)
+    method.model.forward = lambda *_: Reading(torch.tensor([[2, 0.5], [1, 1], [1, 2]]).log(), None)
+    method.before_update(batch)
+    close(method.training_step(batch, 0)["loss"], expected)
+
+
+def test_grpos_advantages_come_from_the_head_and_the_length_if_asked():
+    settings = {"model__group_size": 2, "model__batch_size": 4, "model__standardise": False, "model__kl_weight": 0}
+    rollout = batch_of(answer=UNEQUAL, reward=[[1.0, 1.0]], value=[[9.0, 9], [4, 9], [0, 9], [0, 2]])
+    close(build("grpo", model__reward_head=True, **settings)[0].prepare(rollout)["advantage"], [[1, -1]])
+    # Three tokens of the four allowed are halfway into the last two.
+    close(build("grpo", model__overlong_tokens=2, **settings)[0].prepare(rollout)["advantage"], [[0.25, -0.25]])
+
+
+def test_dapo_replaces_groups_that_teach_nothing():
+    def mixed_groups(resamples):
+        method, data = build("grpo", model__max_resamples=resamples, model__reward=f"{__name__}.rarely")
+        data.source.start(method.policy(explore=True), None)
+        chunks = [data.source.collect(Request(1))[0] for _ in range(2)]
+        rewards = torch.cat([chunk.columns["reward"].view(2, 4) for chunk in chunks])
+        return int((rewards.std(1) > 0).sum())
+
+    assert mixed_groups(0) < mixed_groups(30) == 4
+
+
+def rarely(prompt, completion):
+    return len(completion) if len(prompt) % 4 == 0 else 0
+
+
+def test_rlhfs_rewards_advantages_and_loss():
+    settings = {"model__kl_weight": 0.5, "model__normalise_scores": False, "model__gae_lambda": 0.5}
+    method, _ = build("rlhf", model__unfinished_score=-1.0, **settings)
+    method.round_reference = lambda _: torch.tensor([[-2.0, -1], [0, -3]])
+    columns = {"log_prob": [[-1.0, -1], [0, -1]], "value": [[1.0, 2], [9, 1], [0, 9]], "ended": [[True, False]]}
+    batch = batch_of(prompt=[[1, 1]], answer=UNEQUAL[:2], reward=[[3.0, 7.0]], **columns)
+    prepared = method.prepare(batch)
+    # Rewards are (2.5) and (0, −2), so the errors are (1.5) and (−1, −3), and the advantages (1.5) and (−2.5, −3).
+    close(prepared["target"][batch["mask"]], [2.5, -0.5, -2])
+    close(prepared["advantage"], [[1.406930, -0.579324], [0, -0.827606]])
+    close(prepared["kl"], [[1, 2]])
+    close(method.kl_weight, 0.5 * (1 + 0.2 * 8 / 50))
+    batch.columns |= prepared
+    method.model.forward = lambda *_: Reading(batch["log_prob"] + math.log(2), batch["value"] + 1)
+    method.before_update(batch)
+    # Only the first value has moved towards its target, and it is credited with 0.2 of that.
+    policy, value = -(1.2 * 1.406930 - 2 * 0.579324 - 2 * 0.827606) / 3, (1.3**2 + 3.5**2 + 4**2) / 6
+    close(method.training_step(batch, 0)["loss"], policy + 0.1 * value)
+
+
+def test_dpo_on_a_users_file_starts_at_ln_2_learns_and_shows_samples(capsys):
+    # GPT-2 comes with dropout, under which the first loss would differ.
+    settings = ["--model.pretrained", language.model("gpt2"), "--model.learning_rate=1e-2", "--run.threads=1"]
+    settings += ["--model.cache_dir=cache", "--model.max_new_tokens=2", "--dataset", language.pairs()]
+    assert main(["fit", "dpo/file", "--epochs=5", "--out=run", *settings]) == 0
+    assert logged("run", "loss")[0] == pytest.approx(LN_2, abs=1e-5)
+    assert (summary("run")["updates"], summary("run")["score"]) == (15, 1)
+    assert "preference_accuracy" in "".join(capsys.readouterr())
+    assert any("samples" in tag for tag in EventAccumulator("run").Reload().Tags()["tensors"])
+
+
+def test_the_reference_is_cached_until_the_model_or_the_tokens_change(monkeypatch):
+    passes, original = [], CausalModel.reference
+    monkeypatch.setattr(CausalModel, "reference", lambda *arguments: passes.append(1) or original(*arguments))
+
+    def reference(**settings):
+        method, data = build("dpo", model__cache_dir="cache", **settings)
+        return method.reference_pass(method.tokenisation("pairs")(data.datasets[0]))["reference"]
+
+    assert torch.equal(reference(), reference(model__beta=0.5))
+    assert len(passes) == 1
+    other_tokenizer = shutil.copytree(language.model(), "other")
+    language.tokenizer(start_token=False).save_pretrained(other_tokenizer)
+    reference(model__max_tokens=9)
+    reference(model__pretrained=language.model(seed=1))
+    reference(model__pretrained=other_tokenizer)
+    assert len(passes) == 4
+
+
+def test_an_epoch_holds_each_pair_once_beside_others_of_its_length():
+    method, data = build("dpo", data__val_fraction=0.0)
+    sampler = method.sampler()
+    sampler.attach(data.plan(method, torch.device("cpu")))
+    seen, spreads = [], []
+    for update in range(sampler.updates_per_epoch()):
+        sampler.between_updates(update)
+        batch = sampler.sample(None)
+        pairs = torch.cat([batch["prompt"], *batch["answer"].unbind(-1)]).T[batch["present"][0]]
+        seen += [tuple(ids[ids != PAD].tolist()) for ids in pairs]
+        spreads.append((pairs != PAD).sum(1).float().std())
+    assert len(seen) == len(set(seen)) == 44
+    assert torch.stack(spreads[:-1]).mean() < sampler.rows.lengths.sum(1).std() / 2
+
+
+def test_sft_learns_answers_and_scores_no_prompt():
+    rows = [{"prompt": row["prompt"], "completion": " very good"} for row in language.pair_rows()]
+    settings = {"model__top_blocks": None, "model__learning_rate": 0.05, "dataset": language.write("rows.jsonl", rows)}
+    assert train("sft", "run", **settings)["score"] < 0.5  # the prompts' own words would cost ln 10 each
+
+
+def test_a_reward_model_learns_and_its_export_scores_alike():
+    assert train("reward_model", "run", model__learning_rate=1e-2, steps=15)["score"] == 1
+    assert main(["export", "run", "--out", "reward"]) == 0
+    method = SavedRun(Path("run")).method()
+    ((prompt, *answers),) = method.model.codec.encode([" the film"], [" was good"], [" bad"])
+    expected = method.rewards(pad([prompt]), pad(answers)[:, None])[0].detach()
+    close(expected, Classifier("reward").score_all([{"prompt": " the film"}] * 2, [" was good", " bad"]), 1e-4)
+    loaded = transformers.AutoModelForSequenceClassification.from_pretrained("reward")
+    close(expected[0], loaded(torch.tensor([prompt + answers[0]])).logits.item(), 1e-4)
+    settings = {"model__reward_model": "reward", "steps": 1}
+    assert 0 <= train("rlhf", "tuned", **settings)["score"] <= 1  # by the function, which only judges
+    train("rlhf", "plain", steps=1)
+    assert logged("tuned", "reward") != logged("plain", "reward")
+
+
+def spaced(completion):
+    """A random model earns about 0.15."""
+    return float(completion.startswith(" "))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("rlhf", {"model__round_prompts": 32, "model__kl_weight": 0.01, "model__kl_target": None}),
+        ("grpo", {"model__group_size": 16, "model__lora_rank": 0}),
+        ("grpo", {"model__group_size": 16, "model__lora_rank": 0, "model__reward_head": True, "steps": 25}),
+    ],
+    ids=["rlhf", "grpo", "reward head"],
+)
+def test_sampled_answers_come_to_earn_the_reward(name, settings):
+    common = {"model__reward": f"{__name__}.spaced", "model__max_new_tokens": 1, "model__batch_size": 32, "steps": 15}
+    found = train(name, "run", model__learning_rate=0.03, model__eval_answers=8, **common | settings)
+    assert logged("run", "reward")[0] < 0.4 < 0.8 < found["score"]
+    assert found["evaluation"]["kl"] > 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"model__lora_rank": 2, "model__gradient_checkpointing": True},
+        {"model__lora_rank": 2, "model__bf16": True},
+        {"model__lora_rank": 2, "model__four_bit": True},
+    ],
+    ids=["whole", "lora", "bf16", "4-bit"],
+)
+def test_each_way_of_tuning_learns_and_exports_what_transformers_loads(settings):
+    train("dpo", "run", steps=6, model__learning_rate=1e-2, model__pretrained=language.model(width=64), **settings)
+    losses = logged("run", "loss")
+    assert losses[0] == pytest.approx(LN_2, abs=2e-3) and losses[-1] < 0.6
+    assert all("lora" in name or name == "model.origin" for name in weights("run")) == bool(settings)
+    assert main(["export", "run", "--out", "model"]) == 0
+    assert main(["export", "run", "--out", "model"]) == 2
+    ids = torch.tensor(transformers.AutoTokenizer.from_pretrained("model")(" the film was good")["input_ids"])
+    with torch.no_grad():
+        exported, pretrained = (
+            transformers.AutoModelForCausalLM.from_pretrained(folder)(ids[None]).logits[0].log_softmax(-1)[-2, ids[-1]]
+            for folder in ("model", language.model(width=64))
+        )
+        trained = SavedRun(Path("run")).method().model(ids[:-1, None], ids[-1:, None]).log_prob[0, 0]
+    is_rounded = "model__bf16" in settings or "model__four_bit" in settings
+    assert abs(exported - trained) < (0.3 if is_rounded else 1e-4) < exported - pretrained
+
+
+def test_a_models_own_code_runs_only_when_asked(capsys):
+    folder = Path(shutil.copytree(language.model(), "custom"))
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "custom", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text("open('ran', 'w').close()")
+    assert main(tiny_arguments("dpo", "run", model__pretrained="custom")) == 2
+    assert "--model.trust_remote_code" in capsys.readouterr().err
+    assert not Path("ran").exists()
+
+
+def without_template():
+    folder = shutil.copytree(language.model(), "base")
+    Path(folder, "chat_template.jinja").unlink()
+    return folder
+
+
+def unpaired():
+    return language.write("rows.jsonl", [{"prompt": "a", "completion": "b", "label": True}])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("dpo", {"model__pretrained": None}, "--model.pretrained NAME"),
+        ("dpo", {"model__pretrained": "no/such/model"}, "Unknown model 'no/such/model'"),
+        ("dpo", {"model__pretrained": "."}, "not a model's folder"),
+        ("dpo", {"model__pretrained": without_template, "data__dataset_options": {"chat": True}}, "no chat template"),
+        ("dpo", {"dataset": unpaired}, "unpaired data"),
+        ("dpo", {"model__max_tokens": 2}, "over-long prompt"),
+        ("dpo", {"model__four_bit": True}, "--model.lora_rank"),
+        ("dpo", {"model__flip_rate": 0.5}, "flip_rate"),
+        ("grpo", {"model__lora_targets": ["q_prj"]}, "q_proj"),
+        ("grpo", {"model__reward": None}, "Name the reward"),
+        ("grpo", {"model__batch_size": 3}, "cannot be divided"),
+        ("rlhf", {"model__reward_model": language.model}, "no scoring head"),
+    ],
+)
+def test_bad_input_is_explained_before_a_run_begins(name, settings, expected, capsys):
+    assert main(tiny_arguments(name, "run", **settings)) == 2
+    assert expected in capsys.readouterr().err
+    assert not Path("run/config.yaml").exists()
+
+
+def test_running_out_of_memory_suggests_accumulation_and_lora(monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(DPO, "training_step", exhaust)
+    with pytest.raises(RunError, match=r"accumulate_grad_batches.*lora_rank"):
+        train("dpo", "run")
+
+
+def test_a_run_refuses_to_continue_on_other_pretrained_weights():
+    shutil.copytree(language.model(), "model")
+    train("sft", "run", steps=1, model__pretrained="model")
+    shutil.copytree(language.model(seed=1), "model", dirs_exist_ok=True)
+    with pytest.raises(InputError, match="trained from another model"):
+        train("sft", "run", steps=2, model__pretrained="model")
+
+
+def test_a_reward_function_gets_the_fields_it_names_and_must_give_a_number():
+    scorer = Scorer("research.datasets.arithmetic.correct")
+    found = scorer([{"prompt": "", "answer": 3}] * 3, [" 3.", " 30", " It is 3"], None)
+    assert [(each["reward"], each["format"]) for each in found] == [(1, 1), (0, 1), (1, 0)]
+    with pytest.raises(InputError, match="takes 'answer'"):
+        scorer([{"prompt": ""}], ["3"], None)
+    with pytest.raises(RunError, match="finite number"):
+        Scorer(f"{__name__}.echo")([{"prompt": ""}], ["nan"], None)
+
+
+def echo(completion):
+    return completion
+
+
+def test_sums_are_unseen_either_way_round_and_worked_answers_are_checked_by_their_end():
+    rows = list(arithmetic.sums(2, 9))
+    assert len({frozenset(re.findall(r"\d+", row["prompt"])) for row in rows}) == len(rows) == 36
+    assert arithmetic.last_number("2 boxes make 1,200.00.", "2 * 600\n#### 1200") == 1
+    assert arithmetic.last_number("1200, less 2", "#### 1200") == arithmetic.last_number("none", "#### 1") == 0
