@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from research.agents.tasks import Episode, Row, Task, transcript
@@ -18,6 +19,12 @@ class Agent(Policy):
 
     def use(self, device: torch.device) -> None:
         """Run any frozen model there."""
+
+    def choose(self, task: Task, count: int, seed: Any) -> list[Row]:
+        """A round's training problems."""
+        problems = task.problems("train")
+        chosen = np.random.default_rng(seed).choice(len(problems), count, replace=count > len(problems))
+        return [problems[place] for place in chosen]
 
     def play(self, task: Task, problems: Sequence[Row], seed: Any) -> list[Episode]:
         """One episode of each problem. `seed` is for a frozen model; all else draws from torch's generator."""

@@ -2,13 +2,16 @@
 
 import itertools
 import random
-import re
+from typing import ClassVar
 
 from research.agents.scores import exact_match
 from research.agents.tasks import Message, Row
-from research.errors import check_range
 
 TEST_SHARE = 4  # one problem in so many
+NAMES = ("Anna", "Ben", "Clara", "David", "Emma", "Frank", "Grace", "Henry")
+CITIES = ("Paris", "Rome", "London", "Berlin", "Madrid", "Tokyo", "Boston", "Dublin")
+DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+COLOURS = ("red", "blue", "green", "yellow", "black", "white", "brown", "pink")
 
 
 def _part(rows: list[Row], split: str) -> list[Row]:
@@ -42,50 +45,49 @@ class Opinions:
 class UnstatedQuestions:
     """A sentence comes without its question. Each of four kinds has its own, so no single hint serves them all."""
 
-    NAMES = ("Anna", "Ben", "Clara", "David", "Emma", "Frank", "Grace", "Henry")
-    CITIES = ("Paris", "Rome", "London", "Berlin", "Madrid", "Tokyo", "Boston", "Dublin")
-    DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-    COLOURS = ("red", "blue", "green", "yellow", "black", "white", "brown", "pink")
     score = staticmethod(exact_match)
 
     def problems(self, split: str) -> list[Row]:
         def filled(templates: tuple[str, ...], answers: tuple[str, ...]) -> list[Row]:
-            choices = itertools.product(templates, self.NAMES, answers)
+            choices = itertools.product(templates, NAMES, answers)
             return [{"prompt": template.format(name, answer), "answer": answer} for template, name, answer in choices]
 
         kinds = (
             _opinions(),
-            filled(("{} moved to {}.", "{} works in {}.", "{} flew to {}."), self.CITIES),
-            filled(("{} arrives on {}.", "{} leaves on {}.", "{} called on {}."), self.DAYS),
-            filled(("{} has a {} car.", "{} wore a {} coat.", "{} bought a {} bike."), self.COLOURS),
+            filled(("{} moved to {}.", "{} works in {}.", "{} flew to {}."), CITIES),
+            filled(("{} arrives on {}.", "{} leaves on {}.", "{} called on {}."), DAYS),
+            filled(("{} has a {} car.", "{} wore a {} coat.", "{} bought a {} bike."), COLOURS),
         )
         return [row for rows in zip(*(_part(kind, split) for kind in kinds), strict=False) for row in rows]
 
 
-class GuessTheNumber:
-    """Find a number in a stated range. A wrong guess is told `higher` or `lower`. Test problems have other ranges."""
+class LookUp:
+    """Two turns: name the field to search, and then answer from what the search gave. Test problems have other people.
 
-    def __init__(self, guesses: int = 3) -> None:
-        check_range(1, 100, guesses=guesses)
-        self.guesses = guesses
+    The prompt continues three worked examples, so a base model sometimes succeeds, given one token for each turn.
+    """
+
+    EXAMPLES = (
+        "Where is Tom? city: Oslo, so say: Oslo\n"
+        "When is Sue due? day: Friday, so say: Friday\n"
+        "What is Bob wearing? color: gray, so say: gray\n"
+    )
+    QUESTIONS: ClassVar = {"city": "Where is {}?", "day": "When is {} due?", "color": "What is {} wearing?"}
+    PEOPLE: ClassVar = {
+        "train": (*NAMES, "Alice", "Carl", "Diana", "Eric", "George", "Helen", "Ivan", "Julia"),
+        "test": ("Karen", "Leo", "Maria", "Nick", "Oliver", "Paul", "Rose", "Sam"),
+    }
+    score = staticmethod(exact_match)
 
     def problems(self, split: str) -> list[Row]:
-        spans = [{"low": low, "high": high} for low in range(1, 7) for high in range(low + 5, low + 9)]
-        return [
-            span | {"prompt": f"Guess {span['low']} to {span['high']}", "answer": answer}
-            for span in _part(spans, split)
-            for answer in range(span["low"], span["high"] + 1)
-        ]
+        rows = []
+        for name, (field, question) in itertools.product(self.PEOPLE[split], self.QUESTIONS.items()):
+            draw = random.Random(name).choice
+            record = {"city": draw(CITIES), "day": draw(DAYS), "color": draw(COLOURS)}
+            prompt = self.EXAMPLES + question.format(name)
+            rows.append({"prompt": prompt, "record": record, "answer": record[field]})
+        return rows
 
     def respond(self, problem: Row, messages: list[Message]) -> str | None:
-        guess = _guess(messages[-1]["content"])
-        if guess in (None, problem["answer"]) or len(messages) >= 2 * self.guesses:
-            return None
-        return "higher" if guess < problem["answer"] else "lower"
-
-    def score(self, problem: Row, reply: str) -> float:
-        return float(_guess(reply) == problem["answer"])
-
-
-def _guess(reply: str) -> int | None:
-    return int(found[0]) if (found := re.search(r"\d{1,9}", reply)) else None
+        field = messages[-1]["content"].strip()
+        return f": {problem['record'][field]}, so say:" if len(messages) == 2 and field in problem["record"] else None

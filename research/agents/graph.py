@@ -15,7 +15,7 @@ import numpy as np
 from research import imports
 from research.agents.backends import Backend, open_frozen
 from research.agents.frozen import Decoding
-from research.agents.tasks import Row, guarded
+from research.agents.tasks import Row, filled, guarded
 from research.errors import InputError, RunError, check_choice, check_range
 from research.files import read_text
 from research.nets.codec import plain_text
@@ -24,7 +24,6 @@ from research.ops.acyclic import Edge, ancestors, drop_cycles
 GRAPH_FORMAT = 1
 MAX_NODES = 200
 MAX_GRAPH_BYTES = 200_000_000
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def majority(problem: Row, inputs: Sequence[str]) -> str:
@@ -61,12 +60,8 @@ class Node:
     calls: float | None = None
 
     def fill(self, problem: Row, inputs: Sequence[str]) -> str:
-        """In one pass, so that braces in a model's output stay text."""
         values = problem | {"prompt": plain_text(problem["prompt"]), "inputs": "\n".join(filter(None, inputs))}
-        values["majority"] = majority(problem, inputs)
-        for name in PLACEHOLDER.findall(self.prompt):
-            check_choice(f"field in the prompt of {self.name}:", name, values)
-        return PLACEHOLDER.sub(lambda found: str(values[found[1]]), self.prompt)
+        return filled(self.prompt, values | {"majority": majority(problem, inputs)}, f"the prompt of {self.name}")
 
 
 def _node(settings: Any) -> Node:
@@ -126,7 +121,7 @@ class Swarm:
         return drop_cycles(self.fixed, self.candidates, wanted)
 
     def run(self, problems: Sequence[Row], graphs: Sequence[Sequence[Edge]], seed: Any = 0) -> list[Outcome]:
-        """Each problem on its graph. Only the decision's ancestors run, and a node takes all its waiting work at once."""
+        """Each problem on its graph. Only the decision's ancestors run, and a node takes all waiting work at once."""
         waiting = [ancestors([*self.fixed, *edges], self.last) for edges in graphs]
         outputs: list[dict[int, str]] = [{} for _ in problems]
         while any(waiting):

@@ -10,8 +10,8 @@ import numpy as np
 from research import imports
 from research.agents.backends import Backend, open_frozen
 from research.agents.frozen import Decoding
-from research.agents.tasks import Row, Task, name_of, named_object, opening
-from research.errors import InputError, check_choice, check_range
+from research.agents.tasks import Row, Task, filled, name_of, named_object, opening
+from research.errors import InputError, check_range
 from research.nets.codec import plain_text
 from research.ops.tours import shortest_tour, tour_length
 
@@ -200,8 +200,8 @@ class Instructions(Problem):
     ) -> None:
         check_range(1, train_problems=train_problems)
         check_range(0, examples=examples, test_problems=test_problems)
-        for field in ("prompt", "instruction"):
-            check_choice("template. It must hold", field, re.findall(r"\{(\w+)\}", template))
+        if "{prompt}" not in template or "{instruction}" not in template:
+            raise InputError(f"template must hold {{prompt}} and {{instruction}}, unlike {template!r:.60}.")
         self.task, self.model = Task(task, seed, dataset, validation), open_frozen(scorer, backend)
         self.template, self.examples, self.decoding = template, examples, Decoding(max_new_tokens, choices=choices)
         self.start = [start] if isinstance(start, str) else start
@@ -215,7 +215,7 @@ class Instructions(Problem):
 
     def _filled(self, problem: Row, instruction: str) -> str:
         values = {"prompt": plain_text(problem["prompt"]), "instruction": instruction}
-        return re.sub(r"\{(prompt|instruction)\}", lambda found: values[found[1]], self.template).strip()
+        return filled(self.template, values, "template").strip()
 
     def _mean_score(self, instruction: str, problems: Sequence[Row]) -> float:
         replies = self.model.ask([self._filled(problem, instruction) for problem in problems], self.decoding)

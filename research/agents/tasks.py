@@ -3,18 +3,21 @@
 import hashlib
 import inspect
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from research import imports
-from research.errors import InputError, RunError, described
+from research.errors import InputError, RunError, check_choice, described
 
 Row = dict[str, Any]
 """One problem: its `prompt`, and whatever else the score needs, such as the `answer`."""
 Message = dict[str, Any]
 Episode = dict[str, Any]
 """One line of the trajectory log."""
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def named_object(recipe: imports.Recipe, **offered: Any) -> Any:
@@ -46,6 +49,13 @@ def finite_score(function: Callable[..., Any], subject: Any, *arguments: Any, **
 
 def name_of(function: Any) -> str:
     return getattr(function, "__qualname__", type(function).__name__)
+
+
+def filled(template: str, values: Mapping[str, Any], what: str) -> str:
+    """In one pass, so that braces in a model's output stay text."""
+    for name in PLACEHOLDER.findall(template):
+        check_choice(f"field in {what}:", name, values)
+    return PLACEHOLDER.sub(lambda found: str(values[found[1]]), template)
 
 
 def opening(problem: Row) -> list[Message]:

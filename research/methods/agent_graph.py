@@ -116,7 +116,7 @@ class AgentGraph(Method):
         nodes: list,  # with `Any` inside, the parser would read a prompt that has a colon as YAML
         decision: dict | None = None,
         pretrained: str | None = None,
-        backend: dict[str, Any] | None = None,
+        backend: dict | None = None,
         initial_probability: float = 0.5,
         learning_rate: float = 0.1,
         batch_size: int = 4,

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 
@@ -88,7 +87,7 @@ class OPRO(Method):
         self,
         spec: Spec,
         pretrained: str | None = None,
-        backend: dict[str, Any] | None = None,
+        backend: dict | None = None,
         history_size: int = 20,
         proposals: int = 8,
         temperature: float = 1.0,

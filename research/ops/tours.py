@@ -10,7 +10,7 @@ def tour_length(distances: np.ndarray, tour: Sequence[int]) -> float:
 
 
 def shortest_tour(distances: np.ndarray) -> list[int]:
-    """Dantzig, Fulkerson and Johnson's integer programme: two edges at each city, and subtours forbidden as they come."""
+    """Dantzig, Fulkerson and Johnson's integer programme: two edges at each city, and no subtour that has come up."""
     from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse.csgraph import connected_components, depth_first_order
 

@@ -1,6 +1,7 @@
 """An agent's episodes: shuffled passes over its log, or else those that it has just played."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,16 @@ from research.replay.store import Layout
 from research.rows import Chunk, Columns
 
 Episode = dict[str, Any]
+
+
+def in_passes(size: int, first: int, count: int, seed: int) -> list[int]:
+    """`count` items from place `first` on, in an endless run of shuffled passes over `size` items."""
+    return [int(_shuffled(size, seed, place // size)[place % size]) for place in range(first, first + count)]
+
+
+@lru_cache(maxsize=2)
+def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(size)
 
 
 class LoggedEpisodes(Sampler):
@@ -39,15 +50,18 @@ class LoggedEpisodes(Sampler):
         self.layout, self.share = layout, self.batch_size // layout.ranks
         self.log: Any = layout.dataset if getattr(layout.dataset, "kind", None) == "episodes" else None
         self._episodes: Sequence[Episode] = []
-        self._shuffled = (-1, np.arange(0))
         if self.log is not None:
             appraised = vars(self.log).setdefault("appraised", {})  # since it is attached several times
             if self.appraise not in appraised:
                 appraised[self.appraise] = self.appraise(self.log, True)
             self._logged_advantages = appraised[self.appraise]
 
+    def wanted(self, updates: int) -> int:
+        """How many episodes this rank must play before the next update."""
+        return self.share
+
     def receive(self, episodes: Sequence[Episode]) -> None:
-        """Take this rank's `share` of new episodes, for the next update alone."""
+        """Take them, for the next update alone."""
         self._episodes, self._advantages = episodes, self.appraise(episodes, False)
 
     def add(self, chunk: Chunk) -> None:
@@ -65,14 +79,8 @@ class LoggedEpisodes(Sampler):
     def between_updates(self, updates: int) -> None:
         if self.log is not None:
             first = updates * self.batch_size + self.layout.rank * self.share
-            chosen = [self._nth(position) for position in range(first, first + self.share)]
+            chosen = in_passes(len(self.log), first, self.share, self.layout.seed)
             self._episodes, self._advantages = [self.log[each] for each in chosen], self._logged_advantages[chosen]
-
-    def _nth(self, position: int) -> int:
-        epoch, place = divmod(position, len(self.log))
-        if epoch != self._shuffled[0]:
-            self._shuffled = epoch, np.random.default_rng([self.layout.seed, epoch]).permutation(len(self.log))
-        return int(self._shuffled[1][place])
 
     def sample(self, progress: Tensor) -> Batch:
         advantage = torch.tensor(self._advantages, dtype=torch.float32)[None]

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from research import imports, ranks
+from research import generators, imports, ranks
 from research.agents.agent import Agent
 from research.agents.log import LogWriter
 from research.agents.tasks import Episode, Task
@@ -12,7 +10,7 @@ from research.errors import InputError, check_range
 from research.policy import Policy
 from research.replay import Dataset, Sampler
 from research.rows import TEXT_SPEC, Chunk, Columns
-from research.sources.base import Placement, Request, Source
+from research.sources.base import Placement, Request, Source, hash_seed
 
 
 class Attempts(Source):
@@ -61,6 +59,8 @@ class Attempts(Source):
 
     def attach(self, sampler: Sampler) -> None:
         self.sampler: Any = sampler
+        if not self.plays and getattr(sampler, "log", None) is None:
+            raise InputError("This method plays its task, and cannot learn from a log. Give --dataset its problems.")
 
     def start(self, policy: Policy, placement: Placement) -> None:
         assert isinstance(policy, Agent)
@@ -68,23 +68,25 @@ class Attempts(Source):
         policy.use(placement.device)
 
     def collect(self, request: Request) -> list[Chunk]:
-        if self.task is not None and self.plays:
-            problems, seed = self.task.problems("train"), [self.seed, request.version, self.rank]
-            share, repeats = self.sampler.share, self.agent.episodes_per_problem
-            count = -(-share // repeats)
-            chosen = np.random.default_rng(seed).choice(len(problems), count, replace=count > len(problems))
-            self._played = self.agent.play(self.task, [problems[each] for each in chosen.repeat(repeats)[:share]], seed)
+        self._played = []
+        if self.task is not None and self.plays and (count := self.sampler.wanted(request.version)):
+            seed, repeats = [self.seed, request.version, self.rank], self.agent.episodes_per_problem
+            # A round that a failing service cut short is drawn again as it was, and finds its replies in the cache.
+            with generators.forked(hash_seed(*seed)):
+                problems = self.agent.choose(self.task, -(-count // repeats), seed)
+                repeated = [problem for problem in problems for _ in range(repeats)]
+                self._played = self.agent.play(self.task, repeated[:count], seed)
             self.sampler.receive(self._played)
         return []
 
     def report(self) -> list[Episode] | None:
-        return self._played or None
+        return self._played if self.plays else None
 
     def merge(self, reports: list[Any]) -> dict[str, float]:
         episodes = [episode for report in reports for episode in report]
         if self.writer and ranks.index() == 0:
             self.writer.append(episodes)
-        return self.agent.measures(episodes)
+        return self.agent.measures(episodes) if episodes else {}
 
     def assess(self, policy: Policy) -> dict[str, float | str]:
         assert isinstance(policy, Agent)
