@@ -1,6 +1,7 @@
 """Opening a collection of GR00T X-Embodiment's size and layout, and drawing batches from it."""
 
 import json
+import math
 import os
 import resource
 import subprocess
@@ -36,8 +37,8 @@ def generate(root, scale):
         contents[length] = stream.getvalue()
     for embodiment, (tasks, episodes) in EMBODIMENTS.items():
         for task in range(tasks):
-            _write_task(root / f"{embodiment}.Task{task}", round(episodes * scale), contents)
-            total += round(episodes * scale)
+            _write_task(root / f"{embodiment}.Task{task}", math.ceil(episodes * scale), contents)
+            total += math.ceil(episodes * scale)
     return total
 
 
@@ -87,7 +88,7 @@ def batch_seconds(roots, turns):
 def rows(tier, smoke):
     if tier != "cpu":
         return
-    scale, turns, repeats = (0.01, 1, 1) if smoke else (1, 11, REPEATS)
+    scale, turns, repeats = (0.001, 1, 1) if smoke else (1, 11, REPEATS)
     with tempfile.TemporaryDirectory() as scratch:
         whole, tenth = Path(scratch, "whole"), Path(scratch, "tenth")
         work = f"An index of {generate(whole, scale):,} episodes"

@@ -98,7 +98,7 @@ class MinariReader(Reader):
         return np.union1d(by_size, np.arange(0, len(self.ids), MAX_RUN_EPISODES))
 
     def read(self, first: int, stop: int) -> Steps:
-        numbers, path, found = self.ids[first:stop].tolist(), self.file_of(first), []
+        numbers, path, found = self.ids[first:stop].tolist(), self.file_of(first), list[Steps]()
         if self._is_hdf5 and not self._is_contained[first:stop].all():
             with reading(path), import_extra("h5py", "data").File(path, "r") as file:
                 for number in numbers:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from research.datasets.trajectories.reader import Reader, Steps, field_array, leaves
+from research.datasets.trajectories.reader import Key, Reader, Steps, field_array, leaves
 from research.errors import InputError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -61,6 +61,7 @@ class Survey:
             have = "no rewards, though the first episode has" if reader.has_rewards else "rewards, unlike the first"
             raise InputError(f"{reader.place(first)} has {have}.")
         self._action_shape = self._action_shape or steps.actions.shape[1:]
+        arrays: dict[Key, tuple[Any, Any]]
         arrays = {("observation", *key): (each, self._shapes.get(key)) for key, each in steps.observations.items()}
         arrays |= {("action",): (steps.actions, self._action_shape), ("reward",): (steps.rewards, ())}
         arrays |= {("termination",): (steps.terminated, ()), ("truncation",): (steps.truncated, ())}
@@ -68,8 +69,8 @@ class Survey:
             if values is not None:
                 self._check(".".join(map(str, key)), values, shape, first, steps.lengths)
         for values in (steps.final_observations or {}).values():
-            if (episode := _first_unusable(values)) is not None:
-                raise InputError(f"{reader.place(first + episode)}: its final observation {_fault(values[episode])}.")
+            if (row := _first_unusable(values)) is not None:
+                raise InputError(f"{reader.place(first + row)}: its final observation {_fault(values[row])}.")
         return steps
 
     def _check(self, name: str, values: np.ndarray, shape: Any, first: int, lengths: np.ndarray) -> None:
