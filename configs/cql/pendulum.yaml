@@ -15,7 +15,7 @@ data:
   env:
     id: Pendulum-v1
   collect: false
-  steps: 5_000  # updates
+  steps: 3_000  # updates
   round_steps: 100
 trainer:
   log_every_n_steps: 100

@@ -30,6 +30,8 @@ class CQL(SAC):
         offline_share: The dataset's share of each batch. Lower it to fine-tune online; None pools the two.
     """
 
+    debug_arguments = SAC.debug_arguments | {"actor_learning_rate": None, "conservative_weight": 1, "action_samples": 4}
+
     def __init__(
         self,
         spec: Spec,

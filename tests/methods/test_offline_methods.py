@@ -105,7 +105,7 @@ def test_statistics_come_from_the_first_batches_and_then_hold(monkeypatch):
     torch.testing.assert_close(statistics.mean, states.mean(0))
 
 
-@pytest.mark.parametrize("config", ["sac/pendulum", "rlpd/pendulum", "bc/offline", "iql/offline", "cql/pendulum"])
+@pytest.mark.parametrize("config", ["sac/pendulum", "rlpd/pendulum", "bc/offline", "iql/offline", "cql/offline"])
 def test_it_learns_a_probe_task(config, tmp_path):
     subject = checks.Subject(resolve(config, {"model.batch_size": 32}), tmp_path)
     found = checks.run_check(learning.learns_a_probe_task, subject)
