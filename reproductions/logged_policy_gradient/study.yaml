@@ -8,7 +8,7 @@ define:
     truncated: {model.estimator: truncated}
     topr: {model.estimator: topr}
     clone: {model.estimator: clone}
-  log: &log {folder: "{data}", pretrained: distilbert/distilgpt2, episodes: 192}
+  log: &log {folder: "{data}/logs", pretrained: distilbert/distilgpt2, episodes: 192}
 config: logged_policy_gradient/lookup
 preload:
   - research.methods.logged_policy_gradient
