@@ -237,3 +237,9 @@ def test_a_bad_file_is_refused_by_its_cause(tmp_path, name):
     content, cause = REFUSED[name]
     with pytest.raises(InputError, match=cause):
         open_text(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("role", ["Human:", "human.", " USER ", "ｈｕｍａｎ"])
+def test_a_role_is_recognised_however_it_was_typed(role):
+    (row,) = TextDataset([{"conversations": [{"from": role, "value": "Hi"}], "chosen": "Hello", "rejected": "Go"}])
+    assert row["prompt"] == [{"role": "user", "content": "Hi"}]

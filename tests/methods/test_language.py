@@ -217,7 +217,7 @@ def spaced(completion):
 )
 def test_sampled_answers_come_to_earn_the_reward(name, settings):
     common = {"model__reward": f"{__name__}.spaced", "model__max_new_tokens": 1, "model__batch_size": 32, "steps": 15}
-    found = train(name, "run", model__learning_rate=0.03, model__eval_answers=8, **common | settings)
+    found = train(name, "run", model__learning_rate=0.03, model__epochs=1, model__eval_answers=8, **common | settings)
     assert logged("run", "reward")[0] < 0.4 < 0.8 < found["score"]
     assert found["evaluation"]["kl"] > 1
 

@@ -90,7 +90,7 @@ COMMON = {"model.pretrained": model, "dataset": pairs, "model.batch_size": 8, "m
 COMMON |= {"model.max_new_tokens": 4, "steps": 22, "run.threads": 1}
 FIXED = COMMON | {"data.epochs": None}
 # These letters end many of a random model's answers, so that their lengths differ.
-ONLINE = COMMON | {"model.reward": "tiny.language.letters", "model.stop": ["a", "e", "n", "o"]}
+ONLINE = COMMON | {"model.reward": "tiny.language.letters", "model.stop": ["a", "e", "n", "o"], "model.epochs": 2}
 
 TINY = {
     "sft": ("sft/file", FIXED | {"model.top_blocks": 1, "model.warmup_updates": 5}),
@@ -98,7 +98,7 @@ TINY = {
     "dpo": ("dpo/file", FIXED | {"model.cache_dir": cache_dir}),
     "rlhf": (
         "rlhf/file",
-        ONLINE | {"model.round_prompts": 8, "model.epochs": 1, "model.kl_target": 1, "model.kl_horizon_answers": 50},
+        ONLINE | {"model.round_prompts": 8, "model.kl_target": 1, "model.kl_horizon_answers": 50},
     ),
     "grpo": (
         "grpo/file",

@@ -1,4 +1,4 @@
-"""Preference pairs, demonstrations, prompts and agents' logs, from files as people save them: docs/text-data.md."""
+"""Preference pairs, demonstrations, prompts and agents' logs, from files as people save them: docs/language.md."""
 
 from research.datasets.text.dataset import TextDataset, open_text
 from research.datasets.text.records import recognises

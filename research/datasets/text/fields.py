@@ -94,7 +94,8 @@ def _message(value: Any, field: str, keep: tuple[str, ...]) -> dict[str, Any]:
         if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
             raise InputError(f"a message of {field} holds something other than text, such as an image.")
         content = "".join(part["text"] for part in content)
-    content, role = as_text(content, f"a message of {field}"), role.strip().lower()
+    content = as_text(content, f"a message of {field}")
+    role = unicodedata.normalize("NFKC", role).strip().rstrip(".:").lower()
     if value.get("tool_calls"):
         content += json.dumps(value["tool_calls"], ensure_ascii=False, default=str)
     kept = {name: value[name] for name in keep if value.get(name) is not None}

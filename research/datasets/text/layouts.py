@@ -83,7 +83,7 @@ class Reader:
         if asks:
             return "prompts"
         raise InputError(
-            f"its fields ({listed}) fit no layout. Pairs have prompt, chosen and rejected; docs/text-data.md lists "
+            f"its fields ({listed}) fit no layout. Pairs have prompt, chosen and rejected; docs/language.md lists "
             "the rest. To use your own names: --data.dataset_options '{columns: {chosen: NAME, rejected: NAME}}'."
         )
 
