@@ -27,8 +27,8 @@ data:
       commands: {forward: 1.2, lateral: 0.5, yaw: 1, seconds: 4}
       clock_hz: 2.5
       rewards:
-        linear_tracking: 3
-        yaw_tracking: 1.5
+        linear_tracking: 4
+        yaw_tracking: 2
         trot: 1.5
         foot_lift: 2.5
         vertical_speed: -2

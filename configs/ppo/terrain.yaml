@@ -29,10 +29,10 @@ data:
       commands: {forward: 1, lateral: 0.5, yaw: 1, seconds: 20, heading: true}
       clock_hz: 2.5
       rewards:
-        linear_tracking: 3
-        yaw_tracking: 1.5
+        linear_tracking: 4
+        yaw_tracking: 2
         trot: 1.5
-        foot_lift: 1
+        foot_lift: 2.5
         vertical_speed: -2
         roll_pitch_rate: -0.05
         torque: -2.0e-4

@@ -54,7 +54,7 @@ tiers:
             data.env.kwargs.rewards.trot: 0
             data.env.kwargs.rewards.foot_lift: 0
             data.env.kwargs.rewards.air_time: 1
-          tracking alone: {data.env.kwargs.rewards: {linear_tracking: 3, yaw_tracking: 1.5}}
+          tracking alone: {data.env.kwargs.rewards: {linear_tracking: 4, yaw_tracking: 2}}
           sparse: {data.env.kwargs.rewards: {on_target: 1}}
           no bootstrapping: {model.bootstrap_time_limits: false}
       - tasks: {wide commands: {<<: *wide, steps: 1.2e6, run.eval_every: 400_000}}
