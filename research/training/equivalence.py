@@ -19,6 +19,7 @@ from research.rows import Chunk, Columns, Spec
 from research.training import launch
 from research.training.config import Config, build_data, build_method, trainer_arguments
 from research.training.datamodule import ReplayDataModule
+from research.training.run import quieten
 from research.training.strategies import build_trainer
 
 LEARNING_RATE = 0.01  # of plain SGD; Adam would hide a gradient that is wrong by a factor
@@ -100,6 +101,7 @@ def _copy(batch: Batch) -> Batch:
 
 
 def _replay_all(recordings: list[Recording], devices: int) -> list[dict[str, Outcome]]:
+    quieten()
     setups = {name: settings for name, settings in SETUPS.items() if settings.get("devices", 1) == devices}
     return [{name: _replay(each, settings) for name, settings in setups.items()} for each in recordings]
 

@@ -107,6 +107,7 @@ def quieten() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", r".*(LeafSpec|module\(s\) in eval mode|smaller than the logging interval).*")
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # which Lightning itself passes
 
 
 def _build(config: Config, cleanup: contextlib.ExitStack) -> tuple[ReplayDataModule, Method]:

@@ -42,6 +42,7 @@ def test_an_update_never_talks_to_the_host(name, monkeypatch):
     monkeypatch.setattr(fast.FastPath, "_eager_step", watched_step)
     # Take the routes that a GPU takes.
     monkeypatch.setattr("research.replay.replay.lower", lambda *args: None)
+    monkeypatch.setattr("research.replay.offline.Offline.uses_numpy_on_cpu", False)
     monkeypatch.setattr(EpisodicLSTM, "between_resets", EpisodicLSTM.step_by_step)
     method, data = build(name)
     plain_trainer(max_steps=6).fit(method, data)
