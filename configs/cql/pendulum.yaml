@@ -5,12 +5,13 @@ model:
     hidden: [64, 64]
     critic_hidden: null
     action_samples: 4
-    conservative_weight: 1
-    batch_size: 128
+    gamma: 0.98
+    reward_scale: 0.1
+    batch_size: 64
     learning_rate: 3e-3
-    actor_learning_rate: 1e-3
+    actor_learning_rate: 3e-3
     target_rate: 0.02
-    initial_temperature: 0.2
+    initial_temperature: 0.1
 data:
   env:
     id: Pendulum-v1

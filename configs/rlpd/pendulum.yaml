@@ -1,4 +1,4 @@
-# RLPD with small networks, which learns Pendulum from --dataset in half a minute on one core.
+# RLPD with small networks, which learns Pendulum from --dataset in under a minute on one core.
 model:
   class_path: research.methods.RLPD
   init_args:

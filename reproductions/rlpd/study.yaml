@@ -46,7 +46,7 @@ tiers:
           rlpd: {seconds: 13}
           rlpd without LayerNorm: {model.layer_norm: false, seconds: 12}
   gpu:
-    cost: 80 GPU-minutes (estimated)
+    cost: 100 GPU-minutes (estimated)
     config: rlpd/mujoco
     seeds: 3
     set: {dataset: "{data}/halfcheetah", steps: 50_000, eval_every: 5000}
@@ -55,6 +55,7 @@ tiers:
       rlpd: {data.warmup_fraction: 0.1, seconds: 360}
       sac: {<<: *from_scratch, data.warmup_fraction: 0.1, seconds: 120}
       prefilled sac: {<<: *prefilled, data.warmup_fraction: 0.1, seconds: 120}
+      prefilled rlpd: {model.offline_share: null, data.warmup_fraction: 0.1, seconds: 360}
       fine-tuned iql: {config: iql/finetune, init_from: "{data}/iql", seconds: 120}
       rlpd with KL: {model.kl_budget: 1, data.warmup_fraction: 0.1, seconds: 360}
       rlpd with relaxing KL:

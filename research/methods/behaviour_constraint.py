@@ -2,8 +2,9 @@
 
     behaviour: −log β(a|s) on offline rows      actor: η KL(π(s) ‖ β(s))      with a budget ε, η: −η (KL − ε)
 
-Unlike BRAC's, β is fitted alongside the actor and not beforehand, and the KL is exact: both are Gaussians under one
-tanh, which leaves a KL unchanged.
+Unlike BRAC's, β is fitted in the actor's updates and not beforehand, so at first it is a poor guide. The KL covers
+online rows too, where β extrapolates, and never enters the critics' target. It is exact: both policies are Gaussians
+under one tanh, which leaves a KL unchanged.
 """
 
 import math
