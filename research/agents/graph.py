@@ -73,6 +73,7 @@ def _node(settings: Any) -> Node:
         kind = int | float if key in ("calls", "temperature") else type(blank[key] if blank[key] is not None else "")
         if not isinstance(value, kind) and not (value is None and blank[key] is None):
             raise InputError(f"The node {settings['name']} cannot have {value!r:.60} as its {key}.")
+    check_range(0, calls=settings.get("calls"))
     return Node(**settings)
 
 
@@ -128,7 +129,7 @@ class Swarm:
             ready = defaultdict(list)
             for job, nodes in enumerate(waiting):
                 for place, before in list(nodes.items()):
-                    if all(each in outputs[job] for each in before):
+                    if outputs[job].keys() >= set(before):
                         ready[place].append((job, [outputs[job][each] for each in nodes.pop(place)]))
             if not ready:
                 raise InputError("The graph has a cycle.")
@@ -187,17 +188,17 @@ class SavedGraph:
                 raise InputError(f"{path} has format {saved['format']}, but this version reads {GRAPH_FORMAT}.")
             self.swarm = swarm = Swarm(saved["nodes"], saved["decision"], saved["pretrained"], saved["backend"])
             self.edges, swarm.candidates = swarm.numbered(saved["edges"]), swarm.numbered(saved["candidates"])
-            self.logits, self.routing = np.array(saved["logits"], np.float32), saved["routing"]
+            self.logits = np.array(saved["logits"], np.float32).reshape(len(swarm.candidates))
+            self.routing = saved["routing"] and np.array(saved["routing"], np.float32).reshape(-1, len(self.logits))
         except InputError:
             raise
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path} is not an exported graph ({type(error).__name__}: {error}).") from error
 
     def run(self, problems: Sequence[str | Row]) -> list[str]:
         rows = [{"prompt": problem} if isinstance(problem, str) else problem for problem in problems]
         graphs = [self.edges] * len(rows)
-        if self.routing is not None:
-            weights = np.array(self.routing, np.float32)  # [features, candidates]
+        if isinstance(weights := self.routing, np.ndarray):  # [features, candidates]
             wanted = [(self.logits + features(row, len(weights)) @ weights > 0).tolist() for row in rows]
             graphs = [self.swarm.chosen(self.swarm.realise(flags)[0]) for flags in wanted]
         return [outcome.answer for outcome in self.swarm.run(rows, graphs)]

@@ -142,7 +142,7 @@ class AgentGraph(Method):
         if not self.swarm.candidates:
             raise InputError("Every edge is fixed, so there is nothing to learn.")
         self.logits = EdgeLogits(len(self.swarm.candidates), routing_features, initial_probability)
-        self._places = {tuple(edge): place for place, edge in enumerate(self.swarm.named(self.swarm.candidates))}
+        self._candidates = list(map(tuple, self.swarm.named(self.swarm.candidates)))
 
     def policy(self, explore: bool) -> GraphAgent:
         samples = explore or self.settings.evaluation == "sample"
@@ -215,12 +215,15 @@ class AgentGraph(Method):
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
+    def _marked(self, edges: list[list[str]]) -> list[bool]:
+        """Which of the candidates are among these."""
+        named = set(map(tuple, edges))
+        return [edge in named for edge in self._candidates]
+
     def _flags(self, graph: dict[str, Any]) -> tuple[list[bool], list[bool]]:
-        wanted = [False] * len(self._places)
-        for start, end in graph["edges"]:
-            if (start, end) in self._places:
-                wanted[self._places[start, end]] = True
-        return self.swarm.realise(wanted)
+        """Which candidates it has, and which it skipped."""
+        edges = self._marked(graph["edges"])
+        return self.swarm.realise(edges) if graph.get("skipped") is None else (edges, self._marked(graph["skipped"]))
 
     def _checked(self, graph: Any, number: int) -> bytes:
         """A logged graph's edges, if this swarm could have drawn them."""
@@ -228,7 +231,7 @@ class AgentGraph(Method):
         try:
             if not isinstance(graph, dict) or "edges" not in graph:
                 raise InputError('it needs a graph, such as {"edges": [["a", "vote"]], "log_prob": -2.8, "calls": 1}.')
-            named, (edges, skipped) = set(swarm.numbered(graph["edges"])), self._flags(graph)
+            named, (edges, skipped) = set(swarm.numbered(graph["edges"])), swarm.realise(self._marked(graph["edges"]))
             if extra := named - {*swarm.chosen(edges), *swarm.fixed}:
                 raise InputError(f"its edge {swarm.named(sorted(extra))[0]} is no candidate, or closes a cycle.")
             if graph.get("skipped") is not None and set(swarm.numbered(graph["skipped"])) != set(swarm.chosen(skipped)):

@@ -6,11 +6,11 @@ from research import generators, imports, ranks
 from research.agents.agent import Agent
 from research.agents.log import LogWriter
 from research.agents.tasks import Episode, Task
-from research.errors import InputError, check_range
+from research.errors import InputError, Unavailable, check_range
 from research.policy import Policy
 from research.replay import Dataset, Sampler
 from research.rows import TEXT_SPEC, Chunk, Columns
-from research.sources.base import Placement, Request, Source, hash_seed
+from research.sources.base import Placement, Request, Source
 
 
 class Attempts(Source):
@@ -71,11 +71,14 @@ class Attempts(Source):
         self._played = []
         if self.task is not None and self.plays and (count := self.sampler.wanted(request.version)):
             seed, repeats = [self.seed, request.version, self.rank], self.agent.episodes_per_problem
-            # A round that a failing service cut short is drawn again as it was, and finds its replies in the cache.
-            with generators.forked(hash_seed(*seed)):
+            undrawn = generators.state()
+            try:
                 problems = self.agent.choose(self.task, -(-count // repeats), seed)
                 repeated = [problem for problem in problems for _ in range(repeats)]
                 self._played = self.agent.play(self.task, repeated[:count], seed)
+            except Unavailable:
+                generators.restore(undrawn)  # so that a resume draws this round again, and finds its replies cached
+                raise
             self.sampler.receive(self._played)
         return []
 
