@@ -44,7 +44,8 @@ def record(env: dict[str, Any], right_share: float, steps: int = STEPS) -> Datas
 
 
 def _play(task: gymnasium.Env, seed: int | None, answers: bool) -> dict[str, list[Any]]:
-    observations, actions, rewards, terminated, truncated = [task.reset(seed=seed)[0]], [], [], False, False
+    observations, rewards, terminated, truncated = [task.reset(seed=seed)[0]], [], False, False
+    actions: list[Any] = []
     while not (terminated or truncated or len(actions) == STEPS):
         probe = task.unwrapped
         actions.append(_right_answer(probe) if answers and isinstance(probe, Answer) else task.action_space.sample())

@@ -190,7 +190,7 @@ class Subject:
 
 def _missing_dataset(config: Config) -> Changes:
     """For a method that needs trajectories and was given none: random ones, of its environment or else of a probe."""
-    kinds, data = method_class(config).action_kinds, config["data"]  # type: ignore[attr-defined]
+    kinds, data = method_class(config).action_kinds, config["data"]
     if data["dataset"] is not None or data["source"] is not None or "text" in kinds:
         return {}
     env = env_config(config) or EnvConfig("research.envs.probes.answers", {"actions": kinds[-1], "delayed": True})

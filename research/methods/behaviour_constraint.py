@@ -58,8 +58,9 @@ class BehaviourConstraint(nn.Module):
         fit = -(Gaussian(mean, log_std).log_prob(unsquash(action, bounded, ACTION_MARGIN)) * is_offline).mean()
         kl = Gaussian(mean.detach(), log_std.detach()).kl_from(policy.unsquashed.packed()).mean()
         weight, slack = self.log_weight.exp().squeeze(0), (self.halvings * progress).clamp(max=MOST_HALVINGS).exp2()
+        dual: Tensor | float = 0.0
         if self.budget is None:
-            weight, dual = weight / slack, 0.0
+            weight = weight / slack
         else:
             dual = -weight * (kl.detach() - self.budget * slack)
         metrics |= {"kl": kl.detach(), "kl_weight": weight.detach(), "behaviour_loss": fit.detach()}

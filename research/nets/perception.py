@@ -73,7 +73,8 @@ class Perception(nn.Module):
     def fit(self, rows: Mapping[str, Tensor]) -> None:
         """Add `rows` [T, B] to the statistics, unless they have enough. Every rank must call this together."""
         if self.normaliser.vectors:
-            self.normaliser.observe(rows, rows["mask"] & (self.normaliser.parts[0].count < STATISTICS_ROWS))
+            count = self.normaliser.parts[0].get_buffer("count")
+            self.normaliser.observe(rows, rows["mask"] & (count < STATISTICS_ROWS))
             self.normaliser.commit()
             for part in self.normaliser.parts:
                 part.get_buffer("std").clamp_(min=SMALLEST_STD)
