@@ -42,7 +42,7 @@ data:
         joint_limits: -10
         termination: -50
     info_keys: [tracking_error, yaw_error, fell, mastered_area, cost_of_transport, diverged]
-  steps: 700_000
+  steps: 900_000
   num_envs: 256
   round_steps: 16
   warmup_fraction: 0

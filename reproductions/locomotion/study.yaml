@@ -46,8 +46,8 @@ tiers:
     set: {data.env.kwargs.threads: 1, trainer.log_every_n_steps: 8}
     curves: [curriculum/open_share]
     blocks:
-      - tasks: {flat: {run.eval_every: 175_000}}
-        seconds: 55
+      - tasks: {flat: {run.eval_every: 225_000}}
+        seconds: 70
         variants:
           shaped: {}
           no gait terms:
@@ -57,8 +57,8 @@ tiers:
           tracking alone: {data.env.kwargs.rewards: {linear_tracking: 4, yaw_tracking: 2}}
           sparse: {data.env.kwargs.rewards: {on_target: 1}}
           no bootstrapping: {model.bootstrap_time_limits: false}
-      - tasks: {wide commands: {<<: *wide, steps: 1.2e6, run.eval_every: 400_000}}
-        seconds: 95
+      - tasks: {wide commands: {<<: *wide, run.eval_every: 450_000}}
+        seconds: 70
         variants:
           uniform: {}
           box: {<<: *lenient, data.env.kwargs.commands.curriculum: box}
