@@ -14,7 +14,7 @@ define:
     model.hints: ["Which place?", "Positive or negative?", "Which day?", "Which color?"]
   fine-tuned: &fine-tuned {model.reward_model_updates: 0, model.best_of: 1}
 config: retroformer/questions
-set: {model.class_path: controls.Compared}
+set: {model.class_path: hints.Compared}
 preload:
   - research.methods.retroformer
   - transformers.models.gpt2.modeling_gpt2

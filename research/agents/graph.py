@@ -185,7 +185,7 @@ class SavedGraph:
         try:
             saved = json.loads(read_text(Path(path), MAX_GRAPH_BYTES))
             if saved["format"] != GRAPH_FORMAT:
-                raise InputError(f"{path} has format {saved['format']}, but this version reads {GRAPH_FORMAT}.")
+                raise InputError(f"{path} has format {saved['format']!r:.20}, but this version reads {GRAPH_FORMAT}.")
             self.swarm = swarm = Swarm(saved["nodes"], saved["decision"], saved["pretrained"], saved["backend"])
             self.edges, swarm.candidates = swarm.numbered(saved["edges"]), swarm.numbered(saved["candidates"])
             self.logits = np.array(saved["logits"], np.float32).reshape(len(swarm.candidates))

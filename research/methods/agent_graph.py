@@ -236,16 +236,13 @@ class AgentGraph(Method):
                 raise InputError(f"its edge {swarm.named(sorted(extra))[0]} is no candidate, or closes a cycle.")
             if graph.get("skipped") is not None and set(swarm.numbered(graph["skipped"])) != set(swarm.chosen(skipped)):
                 raise InputError("it skipped other edges than these nodes would. List the nodes in the log's order.")
-            needs = {"log_prob": settings.estimator in estimators.CORRECTED, "calls": settings.call_cost > 0}
-            for name, needed in needs.items():
-                is_number = isinstance(graph.get(name), int | float) and math.isfinite(graph[name])
-                if not is_number and (needed or name in graph):
-                    user = (
-                        f"the estimator {settings.estimator} (uncorrected and clone do not)"
-                        if name == "log_prob"
-                        else "call_cost"
-                    )
-                    raise InputError(f"its graph has no finite {name}, which {user} needs.")
+            if settings.estimator in estimators.CORRECTED and "log_prob" not in graph:
+                raise InputError(f"{settings.estimator} needs its graph's log_prob. uncorrected and clone do not.")
+            if settings.call_cost and "calls" not in graph:
+                raise InputError("call_cost needs its graph's calls.")
+            for name in {"log_prob", "calls"} & graph.keys():
+                if not (isinstance(graph[name], int | float) and math.isfinite(graph[name])):
+                    raise InputError(f"its graph's {name} must be a finite number, not {graph[name]!r:.40}.")
         except InputError as error:
             raise InputError(f"Episode {number} of the log: {error}") from None
         return bytes(edges)

@@ -103,8 +103,8 @@ def trace(*edges, **more):
         (trace() | {"graph": None}, "Episode 2 of the log: it needs a graph"),
         (trace(["honest-9", "vote"]), "Unknown node 'honest-9'"),
         (trace(["liar-1", "liar-2"], ["liar-2", "liar-1"]), "closes a cycle"),
-        (trace(log_prob=None), "no finite log_prob"),
-        (trace(calls="two"), "no finite calls"),
+        (trace() | {"graph": {"edges": []}}, "truncated needs its graph's log_prob"),
+        (trace(calls="two"), "calls must be a finite number"),
     ],
 )
 def test_a_log_that_cannot_teach_is_refused_by_cause(second, cause):

@@ -12,6 +12,7 @@ from research.agents.log import LogWriter
 from research.agents.scores import exact_match, last_number, word_f1
 from research.agents.tasks import Task
 from research.cli import main
+from research.datasets import open_dataset
 from research.errors import InputError
 from research.methods import LoggedPolicyGradient
 from research.ops import estimators
@@ -156,6 +157,11 @@ def test_a_resumed_writer_drops_what_came_after_its_checkpoint():
     first.append([episode(2)])
     resumed.append([episode(3)])
     assert [json.loads(line)["reward"] for line in Path("log.jsonl").read_text().splitlines()] == [1, 3]
+
+
+def test_token_ids_that_a_data_frame_wrote_as_floats_read_as_whole_numbers():
+    [row] = open_dataset(write("log.jsonl", [episode(reply={"token_ids": [7.0]})]))
+    assert repr(row["messages"][1]["token_ids"]) == "[7]"
 
 
 def not_a_number(problem, reply):

@@ -60,6 +60,8 @@ def _check_tokens(message: dict[str, Any]) -> None:
     if isinstance(logprobs, dict) and isinstance(logprobs.get("content"), list):  # as an OpenAI reply has them
         logprobs = [each.get("logprob") if isinstance(each, dict) else each for each in logprobs["content"]]
         message["logprobs"] = logprobs
+    if isinstance(ids, list) and ids and type(ids[0]) is float:  # as a data frame may write them
+        ids = message["token_ids"] = [int(each) if type(each) is float and each.is_integer() else each for each in ids]
     if ids is not None and not (isinstance(ids, list) and all(type(each) is int and 0 <= each < 2**31 for each in ids)):
         raise InputError(f"token_ids must be a list of whole numbers, not {ids!r:.60}.")
     if logprobs is None:
