@@ -86,9 +86,10 @@ class DreamerV3(Method):
     """
 
     debug_arguments: ClassVar[dict[str, Any]] = {
-        **{"size": "debug", "batch_size": 32, "sequence_steps": 2, "horizon_steps": 2},
-        **{"learning_rate": 5e-3, "square_decay": 0.99, "warmup_updates": 10, "entropy_weight": 0.03},
-        "representation_weight": 0.0,  # the pull towards the prior hides a faint cue for hundreds of updates
+        **{"size": "debug", "batch_size": 64, "sequence_steps": 2, "horizon_steps": 1},
+        **{"learning_rate": 5e-3, "square_decay": 0.99, "warmup_updates": 10, "entropy_weight": 0.02},
+        # Squashing, and the pull towards the prior, would hide a faint cue for hundreds of updates.
+        **{"symlog_observations": False, "representation_weight": 0.0, "greedy_evaluation": True},
     }
 
     def __init__(

@@ -109,11 +109,12 @@ class Evaluation(RoundCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         rounds = trainer.datamodule.rounds  # type: ignore[attr-defined]
-        if rounds.counters.round_open:  # the Trainer stopped within a round, as `max_steps` makes it
+        # The Trainer stopped within a round, as `max_steps` makes it, or a service failed in the last evaluation.
+        if rounds.counters.round_open or (rounds.finished and self.evaluated_at != rounds.used):
             self._evaluate(trainer, rounds)
 
     def _evaluate(self, trainer: Trainer, rounds: Rounds) -> None:
-        started, self.evaluated_at = time.monotonic(), rounds.used
+        started = time.monotonic()
         result: dict[str, Any] = {}
         if self.env is not None:
             policy = self.policy.copy.to(rounds.method.device)
@@ -127,6 +128,7 @@ class Evaluation(RoundCallback):
         for logger in trainer.loggers:
             logger.log_metrics({f"evaluation/{name}": value for name, value in result.items()})
         rounds.sampler.observe(result)
+        self.evaluated_at = rounds.used
         self.on_result(result, texts)
         rounds.discount_time(time.monotonic() - started)
 

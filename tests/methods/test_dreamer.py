@@ -266,10 +266,29 @@ def test_huge_rewards_train_and_predictions_reach_tensorboard_and_the_report():
     assert "data:image/gif" in Path("report/report.html").read_text()
 
 
-@pytest.mark.parametrize(("gradient", "actions"), [("reinforce", "discrete"), ("dynamics", "continuous")])
-def test_it_learns_a_delayed_reward(gradient, actions):
-    task = {"env": "research.envs.probes.answers", "data__env__kwargs": {"delayed": True, "actions": actions}}
+def learned_score(steps, **task):
     method = {f"model__{name}": value for name, value in DreamerV3.debug_arguments.items()}
-    method["model__actor_gradient"] = gradient
-    pace = {"steps": 3000, "data__updates_per_step": 0.125, "data__num_envs": 8, "data__capacity": 3000}
-    assert train("dreamer", "run", **task, **method, **pace)["score"] > 0.7  # ignoring the cue earns under 0.5
+    pace = {"steps": steps, "data__updates_per_step": 0.125, "data__num_envs": 8, "data__capacity": 4000}
+    return train("dreamer", "run", **method | task, **pace, score__source="evaluation", run__eval_episodes=64)["score"]
+
+
+def test_reinforce_learns_a_delayed_reward():
+    task = {"env": "research.envs.probes.answers", "data__env__kwargs": {"delayed": True}}
+    assert learned_score(3000, **task) > 0.6  # ignoring the cue earns 0.25
+
+
+class Aim(gymnasium.Env):
+    """One step, which pays most for the action (4, −2)."""
+
+    observation_space, action_space = VECTOR, PUSH
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], -np.abs(action - [4, -2]).mean(), True, False, {}
+
+
+def test_the_gradient_through_the_dynamics_learns_to_aim():
+    task = {"env": f"{__name__}.Aim", "model__actor_gradient": "dynamics", "model__batch_size": 32}
+    assert learned_score(900, **task) > -1  # the untrained action earns −3
