@@ -55,6 +55,7 @@ class DPO(LanguageMethod):
 
     def reference_pass(self, rows: TokenRows) -> Columns:
         """log π_ref of each pair's answers, [pairs, 2]."""
+        self.warn_if_not_at_reference()
         settings, model = self.settings, self.model
         identity = f"{model.origin.item()} {settings.four_bit} {model.network.dtype} {model.autocast_type}"
         with ExitStack() as stack:

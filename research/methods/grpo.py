@@ -61,12 +61,13 @@ class GRPO(OnlineLanguageMethod):
     ) -> None:
         check_range(2, group_size=group_size)
         check_choice("reduction", reduction, ("answer", "constant", "token"))
-        check_range(0, kl_weight=kl_weight, max_resamples=max_resamples, overlong_tokens=overlong_tokens)
+        check_range(0, kl_weight=kl_weight, max_resamples=max_resamples)
         check_positive(clip=clip, clip_high=clip_high, scored_share=scored_share, head_weight=head_weight)
         check_range(0, 1, scored_share=scored_share)
         if scored_share < 1 and (max_resamples or not reward_head):
             raise InputError("A scored_share under 1 needs reward_head, to score the rest, and no max_resamples.")
         super().__init__(spec, **kwargs)
+        check_range(0, self.max_new_tokens, overlong_tokens=overlong_tokens)
 
     def has_head(self) -> bool:
         return self.settings.reward_head

@@ -1,5 +1,6 @@
 """What the methods for language models share: the model, its optimiser, evaluation by sampling, and export."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,8 @@ from research.policy import Policy
 from research.replay import Batch
 from research.replay.token_rows import Tokenisation, TokenRows
 from research.rows import Columns, Spec
+
+log = logging.getLogger(__name__)
 
 SAMPLES_SHOWN = 4
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -245,8 +248,16 @@ class LanguageMethod(Method):
         kl = torch.tensor([sum(answer.log_probs) for answer in answers]) - reference
         return [{"kl": each} for each in (kl + math.log(best_of) - (best_of - 1) / best_of).tolist()]
 
+    def warn_if_not_at_reference(self) -> None:
+        if self._trainer is not None and self.global_step == 0 and not self.model.is_pretrained and not ranks.index():
+            log.warning(
+                f"This run starts from trained weights, but its reference is still {self.settings.pretrained}. To make "
+                "them the reference: research export RUN --out FOLDER, and then --model.pretrained FOLDER."
+            )
+
     def reference_log_probs(self, prompt: Tensor, answer: Tensor, temperature: float, keep: bool = False) -> Tensor:
         """log π_ref [A, B] of each answer token, `tokens_at_once` at a time."""
+        self.warn_if_not_at_reference()
         longest = int(((prompt != PAD).sum(0) + (answer != PAD).sum(0)).max())
         size = max(1, self.settings.tokens_at_once // longest)
         with self.model.reference(keep) as reference:

@@ -165,6 +165,13 @@ def test_the_reference_is_cached_until_the_model_or_the_tokens_change(monkeypatc
     assert len(passes) == 4
 
 
+def test_starting_from_a_run_says_that_it_is_not_the_reference(caplog):
+    train("dpo", "first", steps=1)
+    assert "its reference is still" not in caplog.text
+    train("dpo", "second", steps=1, run__init_from="first")
+    assert "its reference is still" in caplog.text
+
+
 def test_an_epoch_holds_each_pair_once_beside_others_of_its_length():
     method, data = build("dpo", data__val_fraction=0.0)
     sampler = method.sampler()
@@ -283,6 +290,7 @@ def unpaired():
         ("dpo", {"model__four_bit": True}, "--model.lora_rank"),
         ("dpo", {"model__flip_rate": 0.5}, "flip_rate"),
         ("grpo", {"model__lora_targets": ["q_prj"]}, "q_proj"),
+        ("grpo", {"model__overlong_tokens": 5}, "overlong_tokens"),
         ("grpo", {"model__reward": None}, "Name the reward"),
         ("grpo", {"model__batch_size": 3}, "cannot be divided"),
         ("rlhf", {"model__reward_model": language.model}, "no scoring head"),
