@@ -1,5 +1,6 @@
 import os
 import sys
+from multiprocessing import forkserver
 
 import pytest
 import torch
@@ -8,6 +9,12 @@ from research import generators
 
 torch.set_num_threads(1)
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+
+# One fork server serves all of a process's tests, so whichever starts it must import what the others need.
+SLOW_IMPORTS = ["research.training.run", "torch._dynamo", "torch.utils.tensorboard", "peft", "minari"]
+SLOW_IMPORTS += ["transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto"]
+_set_preload = forkserver.set_forkserver_preload
+forkserver.set_forkserver_preload = lambda names: _set_preload([*SLOW_IMPORTS, *names])
 
 
 @pytest.fixture(autouse=True)

@@ -151,7 +151,7 @@ class Command:
     def __init__(self, arguments, prepare=None):
         Command.count += 1
         self.log = Path(f"command{Command.count}.log").resolve()
-        multiprocessing.set_forkserver_preload(["research.training.run", "torch._dynamo", "torch.utils.tensorboard"])
+        multiprocessing.set_forkserver_preload([])  # conftest.py adds the slow imports
         context = multiprocessing.get_context("forkserver")
         self.process = context.Process(target=_command, args=(arguments, os.getcwd(), self.log, prepare))
         self.process.start()

@@ -38,7 +38,7 @@ def context() -> Any:
     """A fork server pays for imports once. Forking is unsafe on macOS, and absent on Windows."""
     method = os.environ.get("RESEARCH_START_METHOD", "forkserver" if sys.platform == "linux" else "spawn")
     if method == "forkserver":
-        multiprocessing.set_forkserver_preload(["research.methods", "research.sources"])
+        multiprocessing.set_forkserver_preload(["research.methods.base", "research.sources"])
     return multiprocessing.get_context(method)
 
 
