@@ -30,9 +30,9 @@ def draw_graph(swarm: Swarm, logits: Sequence[float]) -> Any:
     for end, starts in used.items():
         for start in starts:
             is_fixed = (start, end) in swarm.fixed
+            ends = {"patchA": labels[start].get_bbox_patch(), "patchB": labels[end].get_bbox_patch()}
             arrow = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.12", "color": "C0" if is_fixed else "black"}
-            arrow |= {"patchA": labels[start].get_bbox_patch(), "patchB": labels[end].get_bbox_patch()}
             width = 1.5 if is_fixed else 0.4 + 4 * (probability[start, end] - 0.5)
-            axes.annotate("", places[end], places[start], arrowprops=arrow | {"linewidth": width})
+            axes.annotate("", places[end], places[start], arrowprops={**arrow, **ends, "linewidth": width})
     axes.set_title("Thicker edges are likelier, and blue ones fixed. Grey nodes never run.", fontsize=9)
     return figure

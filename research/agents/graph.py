@@ -155,7 +155,7 @@ class Swarm:
         """The candidates' order is saved with θ, since it decides which edges are skipped."""
         *nodes, decision = map(asdict, self.nodes)
         edges = self.chosen(self.realise((logits > 0).tolist())[0])
-        content = {"format": GRAPH_FORMAT, **self._model_settings, "nodes": nodes, "decision": decision}
+        content: dict[str, Any] = {"format": GRAPH_FORMAT, **self._model_settings, "nodes": nodes, "decision": decision}
         content |= {"edges": self.named(edges), "candidates": self.named(self.candidates), "logits": logits.tolist()}
         return content | {"routing": None if routing is None else routing.tolist()}
 
@@ -172,10 +172,9 @@ def features(problem: Row, count: int) -> np.ndarray:
             raise InputError(f"routing_features is {count}, but a problem's features are {given!r:.60}.")
         return vector
     vector = np.zeros(count, np.float32)
-    vector[
-        [zlib.crc32(word.encode()) % count for word in re.findall(r"\w+", plain_text(problem["prompt"]).lower())]
-    ] = 1
-    return vector / max(np.linalg.norm(vector), 1)
+    words = re.findall(r"\w+", plain_text(problem["prompt"]).lower())
+    vector[[zlib.crc32(word.encode()) % count for word in words]] = 1
+    return vector / np.maximum(np.linalg.norm(vector), 1)
 
 
 class SavedGraph:

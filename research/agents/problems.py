@@ -114,7 +114,8 @@ class LinearRegression(Problem):
         return f"[{solution}] value {score:.0f}"
 
     def random(self, random: Random) -> str:
-        return "{}, {}".format(*random.integers(*self.search_range, size=2, endpoint=True))
+        low, high = self.search_range
+        return "{}, {}".format(*random.integers(low, high, size=2, endpoint=True))
 
     def neighbour(self, solution: str, random: Random) -> str:
         moves = random.integers(-self.step, self.step, size=2, endpoint=True)

@@ -82,7 +82,8 @@ class Reflecting(Agent):
 
     def choose(self, task: Task, count: int, seed: Any) -> list[Row]:
         """Problems that the actor fails at its first attempt."""
-        problems, failed = task.problems("train"), []
+        problems = task.problems("train")
+        failed: list[Any] = []
         order = np.random.default_rng(seed).permutation(len(problems))
         while len(failed) < count and len(order):
             some, order = [problems[each] for each in order[: count - len(failed)]], order[count - len(failed) :]

@@ -79,13 +79,13 @@ class ControlEnv(gymnasium.Env):
         self.camera = 2 * (domain == "quadruped") if protocol.camera is None else protocol.camera
         self.metadata = {"render_fps": 1 / (self.env.control_timestep() * protocol.action_repeat)}
         actions = self.env.action_spec()
-        bounds = (
+        low, high = (
             np.broadcast_to(each, actions.shape).astype(np.float32) for each in (actions.minimum, actions.maximum)
         )
-        self.action_space = gymnasium.spaces.Box(*bounds)
+        self.action_space = gymnasium.spaces.Box(low, high)
         first, _ = self.reset()
-        limits = (0, 255) if protocol.pixels else (-np.inf, np.inf)
-        self.observation_space = gymnasium.spaces.Box(*limits, first.shape, first.dtype.type)
+        least, most = (0.0, 255.0) if protocol.pixels else (-np.inf, np.inf)
+        self.observation_space = gymnasium.spaces.Box(least, most, first.shape, first.dtype.type)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)

@@ -137,10 +137,10 @@ class DreamerV3(Method):
         check_range(0, warmup_updates=warmup_updates)
         check_positive(batch_size=batch_size, horizon_steps=horizon_steps)
         check_positive(clip_ratio=clip_ratio, learning_rate=learning_rate)
-        width, head = WIDTHS[size], {"two_hot": two_hot, "output_scale": float(not zero_output_weights)}
-        self.world = WorldModel(spec, width, unimix, symlog_observations, **head)
+        width, output_scale = WIDTHS[size], float(not zero_output_weights)
+        self.world = WorldModel(spec, width, unimix, symlog_observations, two_hot, output_scale)
         self.actor = ActionHead(self.world.dynamics.features, width, spec["action"], policy_unimix)
-        self.critic = ScalarHead(self.world.dynamics.features, width, layers=3, **head)
+        self.critic = ScalarHead(self.world.dynamics.features, width, 3, two_hot, output_scale)
         self.slow_critic, self.return_scale = frozen_copy(self.critic), ReturnScale()
 
     def policy(self, explore: bool) -> Policy:

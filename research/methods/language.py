@@ -272,7 +272,7 @@ class LanguageMethod(Method):
     def overall_means(parts: Sequence[Mapping[str, Any]]) -> dict[str, float | str]:
         """The mean of all the numbers under each name, in these parts and in those of the other ranks."""
         own = [(name, torch.as_tensor(values).flatten().tolist()) for part in parts for name, values in part.items()]
-        numbers = defaultdict(list)
+        numbers: dict[str, list[float]] = defaultdict(list)
         for name, values in chain.from_iterable(ranks.gather(own)):
             numbers[name] += values
         return {name: fmean(values) for name, values in numbers.items()}

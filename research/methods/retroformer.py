@@ -140,6 +140,11 @@ class Retroformer(RLHF):
             return self.rater.training_step(batch, batch_idx)
         return super().training_step(batch, batch_idx)
 
+    def after_update(self) -> None:
+        super().after_update()
+        if self.rater is not None:
+            self.rater.after_update()
+
     def round_reference(self, rollout: Batch) -> Tensor:
         """π_ref is the reflector as fine-tuning left it. Only its trained weights are kept, and swapped in."""
         current = parameters_to_vector(self._trained())
@@ -164,7 +169,7 @@ class Retroformer(RLHF):
         optimizer = torch.optim.AdamW(
             [{"params": parameters} for parameters, _ in groups], 1.0, weight_decay=settings.weight_decay, fused=True
         )
-        schedules = [lambda updates, ppo=rate: rates.get(self.stage(updates), ppo) for _, rate in groups]
+        schedules: list[Any] = [lambda updates, ppo=rate: rates.get(self.stage(updates), ppo) for _, rate in groups]
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, schedules)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

@@ -27,10 +27,11 @@ class LaProp(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             if parameters := [parameter for parameter in group["params"] if parameter.grad is not None]:
-                self._move(parameters, group["lr"], *group["betas"], group["eps"])
+                self._move(parameters, group["lr"], group["betas"], group["eps"])
         return loss
 
-    def _move(self, parameters: list[Any], rate: Tensor | float, beta1: float, beta2: float, epsilon: float) -> None:
+    def _move(self, parameters: list[Any], rate: Tensor | float, betas: tuple[float, float], epsilon: float) -> None:
+        beta1, beta2 = betas
         for each in parameters:
             if not self.state[each]:
                 moments = {"momentum": torch.zeros_like(each), "square": torch.zeros_like(each)}

@@ -48,7 +48,8 @@ class LoggedEpisodes(Sampler):
 
     def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
         self.layout, self.share = layout, self.batch_size // layout.ranks
-        self.log: Any = layout.dataset if getattr(layout.dataset, "kind", None) == "episodes" else None
+        dataset: Any = layout.dataset
+        self.log = dataset if getattr(dataset, "kind", None) == "episodes" else None
         self._episodes: Sequence[Episode] = []
         if self.log is not None:
             appraised = vars(self.log).setdefault("appraised", {})  # since it is attached several times

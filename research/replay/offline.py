@@ -50,7 +50,8 @@ class Offline(Sampler):
         self.draws = self.windows.draws(self.batch_size, layout.seed)
         size = self.batch_size // layout.ranks
         self._items = slice(layout.rank * size, (layout.rank + 1) * size)
-        self._device, self._columns = HOST, {}
+        self._device = HOST
+        self._columns: Columns = {}
         if dataset.resident_bytes is not None and layout.storage.device.type != "meta" and not layout.storage.folder:
             dataset.load()
             if layout.storage.device != HOST or not self.uses_numpy_on_cpu:
@@ -99,7 +100,8 @@ class Offline(Sampler):
     def _advance(self, progress: Tensor) -> None:
         block, row = self.draws.advance(float(progress) if self.draws.follows_progress else 0.0)
         if block is not self._block:
-            self._block, self._first_batch, self._planned = block, 0, {"row": []}
+            self._block, self._first_batch = block, 0
+            self._planned: dict[str, Any] = {"row": []}
         if row - self._first_batch >= len(self._planned["row"]):
             self._plan(row)
         cells = {name: values[row - self._first_batch] for name, values in self._planned.items()}
@@ -116,7 +118,7 @@ class Offline(Sampler):
         batches = slice(row, row + math.ceil(2 * self.draws.block_batches / (self.window.prefix + self.window.length)))
         cells = self.windows.cells(*(each[batches, self._items] for each in self._block))
         self._first_batch = row
-        self._planned: dict[str, Any] = cells
+        self._planned = cells
         if self._columns:
             self._planned = {name: torch.from_numpy(values).to(self._device) for name, values in cells.items()}
 

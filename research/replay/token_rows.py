@@ -51,7 +51,8 @@ class TokenRows:
     def __init__(self, dataset: Any, how: Tokenisation) -> None:
         self.dataset, self._how, fields = dataset, how, ("prompt", *ANSWER_FIELDS[how.kind])
         self.dropped: Counter[str] = Counter()
-        self.truncated, digest, kept, lengths = 0, hashlib.sha256(), [], []
+        self.truncated, digest, kept = 0, hashlib.sha256(), []
+        lengths: list[Any] = []
         with tempfile.TemporaryFile() as file:
             for start in range(0, len(dataset), ROWS_AT_ONCE):
                 rows = [dataset[index] for index in range(start, min(start + ROWS_AT_ONCE, len(dataset)))]

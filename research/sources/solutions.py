@@ -63,7 +63,8 @@ class Solutions(Source):
         self.sampler: Any = sampler
 
     def start(self, policy: Policy, placement: Placement) -> None:
-        self.proposer: Any = policy
+        proposer: Any = policy
+        self.proposer = proposer
         self.proposer.use(placement.device)
         self.problem.use(placement.device)
 

@@ -124,7 +124,8 @@ def _figure(path: Path, caption: str) -> str:
 
 def _media(analysis: Analysis) -> list[str]:
     """What the first run of each variant and task showed last, as far as the page has room."""
-    parts, room = [], MEDIA_BYTES
+    parts: list[str] = []
+    room = MEDIA_BYTES
     results = analysis.results
     for runs in (results.of(variant, task) for task in results.tasks for variant in results.variants):
         for path in sorted((runs[0].path / "media").glob("[!.]*")) if runs and runs[0].path else ():

@@ -138,7 +138,8 @@ def _normalise(raw: Config) -> Config:
     return raw
 
 
-def method_class(config: Config) -> type[Method]:
+def method_class(config: Config) -> Any:
+    """A subclass of `Method`."""
     path = config["model"].get("class_path")
     if not isinstance(path, str):
         for key in config:

@@ -180,7 +180,7 @@ class TextDataset(Dataset):
         return self._spool[self._numbers[index]]
 
     def __iter__(self) -> Iterator[Row]:
-        return (self._spool[number] for number in self._numbers)
+        return (self._spool[int(number)] for number in self._numbers)
 
     def describe(self) -> dict[str, Any]:
         facts = {"format": self.format, "layout": " and ".join(self.layouts), "kind": self.kind, self.kind: len(self)}

@@ -22,9 +22,10 @@ class Template:
     """A path from info.json, such as `data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet`."""
 
     def __init__(self, root: Path, info: dict[str, Any], name: str) -> None:
-        self.root, self.origin, self.text = root, root / "meta" / "info.json", info.get(name)
-        if not isinstance(self.text, str):
+        self.root, self.origin = root, root / "meta" / "info.json"
+        if not isinstance(info.get(name), str):
             raise InputError(f"{self.origin} has no {name}.")
+        self.text: str = info[name]
         stays_inside(self.text, self.origin)
         self._pattern, self.names = "", []
         for literal, each, form, conversion in Formatter().parse(self.text.removeprefix("./")):

@@ -84,7 +84,8 @@ def _kept(info: dict[str, Any]) -> dict[str, np.ndarray]:
 def _stacked(space: Space, values: Any) -> Any:
     if isinstance(space, spaces.Box):
         return np.array(values, space.dtype).reshape(len(values), *space.shape)
-    return concatenate(space, values, create_empty_array(space, len(values)))
+    empty: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, empty)
 
 
 def _perturbed(action: Any, space: Space, noise: float, observation: Any, info: dict[str, Any]) -> Any:

@@ -36,7 +36,7 @@ def _split(spec: Spec) -> tuple[dict[str, Entry], dict[str, Entry]]:
 
 
 def _size(entry: Entry) -> int:
-    return sum(entry.get("classes", entry["shape"]))
+    return sum(entry.get("classes") or entry["shape"])
 
 
 def _channels(width: int) -> list[int]:
