@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import json
 import math
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from statistics import median
 from measuring import COLUMNS, REPEATS, call, race, row
 
 from research.cli import main
+from research.files import write_text
 
 RACES = [  # tier, work, our function, the other side's, its name, agent steps, steps for --smoke, target ratio
     ("cpu", "DQN on CartPole", "dqn", "dqn_peer", "Stable-Baselines3", 60_000, 300, 2),
@@ -57,7 +59,7 @@ def gpu_costs(smoke):
 def draw(rows, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 1.2 + 0.6 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(7.5, 1.2 + 0.5 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for place, each in enumerate(rows):
         measured, low, high = (float(each[name]) for name in ("measured", "low", "high"))
@@ -71,23 +73,34 @@ def draw(rows, path):
     figure.savefig(path, dpi=130)
 
 
+def measured_once(rows, path):
+    """A part that has finished is kept, so that the same command continues."""
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        write_text(path, json.dumps(list(rows)))
+    return json.loads(path.read_bytes())
+
+
 def benchmark(options, out):
     from research.errors import import_extra
 
     import_extra("sb3_contrib", "bench")
     tier, smoke, rows = options.tier, options.smoke, []
-    families = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("*_speed.py"))]
-    costs = cpu_costs if tier == "cpu" else gpu_costs
-    for part in (races(tier, smoke), *(family.rows(tier, smoke) for family in families), costs(smoke)):
-        for each in part:
+    parts = {"races": races(tier, smoke)}
+    for path in sorted(Path(__file__).parent.glob("*_speed.py")):
+        parts[path.stem.removesuffix("_speed")] = importlib.import_module(path.stem).rows(tier, smoke)
+    parts["costs"] = cpu_costs(smoke) if tier == "cpu" else gpu_costs(smoke)
+    for name, part in parts.items():
+        for each in measured_once(part, out / "parts" / f"{name}.json"):
             rows.append(each | {"verdict": ""} if smoke else each)
             figure = f"{each['measured']} {each['unit']}" if "measured" in each else "-"
-            print(f"{each['work']:<42}{figure:<28}{each['target']:<14}{rows[-1]['verdict']}", flush=True)
+            print(f"{each['work']:<51}{figure:<28}{each['target']:<15}{rows[-1]['verdict']}", flush=True)
     with (out / "speed.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    draw([each for each in rows if "measured" in each and each["target"].startswith("at least")], out / "speed.png")
+    raced = [each for each in rows if each["target"].startswith("at least") and each["unit"].startswith("×")]
+    draw([each for each in raced if "measured" in each], out / "speed.png")
     print(f"The table and the figure are in {out}")
     return int(options.strict and any(each["verdict"] == "missed" for each in rows))
 

@@ -1,7 +1,7 @@
 format: 1
-title: Speed, beside Stable-Baselines3
+title: Speed, beside Stable-Baselines3 and TRL
 tiers:
   cpu:
-    cost: 6 minutes on two idle cores, 6 GB of memory and 6 GB of disk
+    cost: 20 minutes on two idle cores, 6 GB of memory and 6 GB of disk
   gpu:
-    cost: 10 minutes on one H100 with 16 cores (estimated)
+    cost: 30 minutes on one H100 with 16 cores (estimated)
