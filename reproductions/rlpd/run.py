@@ -35,11 +35,12 @@ def figures(results):
     figure = Figure(figsize=(6, 4), layout="constrained")
     figure.set_label("The critics' mean value on the maze with unshifted rewards, one line for each seed.")
     axes = figure.subplots()
+    axes.set_yscale("symlog", linthresh=1)
+    axes.yaxis.set_major_formatter("{x:g}")
     for variant, colour in zip(VALUE_CURVES, ("C0", "C3"), strict=True):
         for place, run in enumerate(results.of(variant, VALUE_TASK)):
             axes.plot(*run.curve("metrics", "q"), color=colour, alpha=0.7, label=None if place else variant)
     axes.axhline(1, color="grey", linestyle="--", label="the largest true value")
-    axes.set_yscale("symlog", linthresh=1)
     axes.set(xlabel="agent steps", ylabel="mean Q of a training batch")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return {"values": figure}
