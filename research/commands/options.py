@@ -38,8 +38,9 @@ def count(text: str) -> int:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """A value as YAML reads it. Names and paths stay text, and the Trainer's parser reads its own words."""
-    return text if key in TEXT_KEYS and text != "null" else parse_yaml(text, f"--{key}")
+    """A value as YAML reads it. Names, paths and prompts stay text, and the Trainer's parser reads its own words."""
+    is_text = key in TEXT_KEYS or key.endswith("prompt")
+    return text if is_text and text != "null" else parse_yaml(text, f"--{key}")
 
 
 def parse_with_overrides(

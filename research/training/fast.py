@@ -23,6 +23,7 @@ from research.replay import Batch, Sampler
 from research.training import counters
 from research.training.graphs import CapturedUpdates
 from research.training.lean_adam import lean_step
+from research.training.taped import Backward, TapedBackward, can_tape
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +103,11 @@ class FastPath:
         self._held_logs: dict[str, tuple[Any, tuple[Any, ...], dict[str, Any]]] = {}
         method.hooks.intercept_log = self._intercept_log
         self._step: Callable[[int, Any], None] = self._eager_step
-        if method.device.type == "cuda" and method.capturable:
+        self.backward: Backward = self._backward
+        if method.capturable and method.device.type == "cuda":
             self._step = CapturedUpdates(self._eager_step, method, self._optimizer, sampler, health)
+        elif method.capturable and method.device.type == "cpu" and can_tape(trainer, method):
+            self.backward = TapedBackward(self._backward, method, self._parameters)
 
     def is_watched(self, update: int) -> bool:
         """Whether Lightning must make this update itself. Updates count from 1."""
@@ -119,8 +123,13 @@ class FastPath:
                 self.method.lr_scheduler_step(config.scheduler, None)
 
     def _eager_step(self, phase: int, batch_idx: Any) -> None:
-        method, trainer = self.method, self.trainer
         batch = self._draw(phase)
+        outputs = self.backward(batch, batch_idx)
+        self._step_optimizer()
+        self._absorb((batch, outputs))
+
+    def _backward(self, batch: Batch, batch_idx: Any) -> Mapping[str, Any]:
+        method, trainer = self.method, self.trainer
         with self._precision():
             returned: Any = method.training_step(*(batch, batch_idx)[: 1 + self._takes_index])
         outputs = returned if isinstance(returned, Mapping) else {"loss": returned}
@@ -129,8 +138,7 @@ class FastPath:
         if outputs["loss"] is not None:
             outputs["loss"].backward()
         method.configure_gradient_clipping(self._optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
-        self._step_optimizer()
-        self._absorb((batch, outputs))
+        return outputs
 
     def _intercept_log(self, name: str, value: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Hold back a `self.log` made between Lightning's steps. Lightning would keep only its last value anyway."""

@@ -41,6 +41,7 @@ def test_an_update_never_talks_to_the_host(name, monkeypatch):
 
     monkeypatch.setattr(fast.FastPath, "_eager_step", watched_step)
     # Take the routes that a GPU takes.
+    monkeypatch.setattr(fast, "can_tape", lambda *args: False)
     monkeypatch.setattr("research.replay.replay.lower", lambda *args: None)
     monkeypatch.setattr("research.replay.offline.Offline.uses_numpy_on_cpu", False)
     monkeypatch.setattr(EpisodicLSTM, "between_resets", EpisodicLSTM.step_by_step)
@@ -61,6 +62,7 @@ def fit_with_captures(monkeypatch, record, **overrides):
     with monkeypatch.context() as patches:
         patches.setattr(fast.FastPath, "__init__", start_capturing)
         patches.setattr(graphs, "record", record)
+        patches.setattr(fast, "can_tape", lambda *args: False)
         method, data = build("r2d2", **overrides)
         plain_trainer().fit(method, data)
     return method.state_dict(), data.updates.fast._step.replays
