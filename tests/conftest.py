@@ -11,8 +11,8 @@ torch.set_num_threads(1)
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
 
 # One fork server serves all of a process's tests, so whichever starts it must import what the others need.
-SLOW_IMPORTS = ["research.training.run", "torch._dynamo", "torch.utils.tensorboard", "peft", "minari"]
-SLOW_IMPORTS += ["transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto"]
+SLOW_IMPORTS = ["transformers.models.llama.modeling_llama", "transformers.models.auto.tokenization_auto", "peft"]
+SLOW_IMPORTS += ["minari", "matplotlib.figure", "research.commands.progress", "research.studies.preload"]
 _set_preload = forkserver.set_forkserver_preload
 forkserver.set_forkserver_preload = lambda names: _set_preload([*SLOW_IMPORTS, *names])
 

@@ -55,13 +55,24 @@ def fit(name, fast, overrides=None, ckpt_path=None, **arguments):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_both_paths_give_the_same_weights_and_logs(name):
-    (fast, fast_method), (standard, standard_method) = fit(name, True), fit(name, False)
+def test_both_paths_give_the_same_weights_and_logs_and_continue_each_other(name, tmp_path):
+    def run(use_fast, folder, **arguments):
+        return fit(name, use_fast, {"data__replay_dir": str(tmp_path / folder / "replay")}, max_steps=27, **arguments)
+
+    def saving(folder):
+        return {"enable_checkpointing": True, "callbacks": [ModelCheckpoint(folder, "{step}", every_n_train_steps=14)]}
+
+    fast, fast_method = run(True, "fast", **saving("fast"))
+    standard, standard_method = run(False, "standard", **saving("standard"))
+    trained, untrained = fast_method.state_dict(), build(name)[0].state_dict()
     assert fast.global_step == standard.global_step > 20
-    assert_identical(fast_method.state_dict(), standard_method.state_dict())
+    assert_identical(trained, standard_method.state_dict())
     assert str(fast.logger.rows) == str(standard.logger.rows)
-    untrained = build(name)[0].state_dict()
-    assert any(not torch.equal(values, untrained[key]) for key, values in fast_method.state_dict().items())
+    assert any(not torch.equal(values, untrained[key]) for key, values in trained.items())
+    for use_fast, other in ((True, "standard"), (False, "fast")):
+        assert_identical(run(use_fast, other, ckpt_path=tmp_path / other / "step=14.ckpt")[1].state_dict(), trained)
+    loaded = type(fast_method).load_from_checkpoint(tmp_path / "fast/step=14.ckpt", weights_only=True)
+    assert list(loaded.state_dict()) == list(trained)
 
 
 @pytest.mark.parametrize(
@@ -84,19 +95,6 @@ def test_trainer_settings_and_a_methods_own_habits_behave_alike(arguments):
     assert any(metrics.get("sometimes") == 3 for _, metrics in fast.logger.rows)
     unaffected = fit("dqn", True, busy)[1].state_dict()
     assert any(not torch.equal(values, unaffected[key]) for key, values in fast_method.state_dict().items())
-
-
-@pytest.mark.parametrize("name", TINY)
-@pytest.mark.parametrize("fast", [True, False])
-def test_each_path_continues_the_others_checkpoint(name, fast, tmp_path):
-    replay = {"data__replay_dir": str(tmp_path / "replay")}
-    checkpoints = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=7, save_top_k=-1)
-    fit(name, fast, replay, callbacks=[checkpoints], enable_checkpointing=True, max_steps=17)
-    assert {path.name for path in tmp_path.glob("*.ckpt")} == {"step=7.ckpt", "step=14.ckpt"}
-    _, continued = fit(name, not fast, replay, ckpt_path=tmp_path / "step=14.ckpt")
-    assert_identical(continued.state_dict(), fit(name, fast)[1].state_dict())
-    loaded = type(continued).load_from_checkpoint(tmp_path / "step=14.ckpt", weights_only=True)
-    assert list(loaded.state_dict()) == list(continued.state_dict())
 
 
 def test_a_callback_that_watches_every_batch_selects_the_standard_path(caplog):

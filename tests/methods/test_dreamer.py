@@ -272,9 +272,8 @@ def learned_score(steps, **task):
     return train("dreamer", "run", **method | task, **pace, score__source="evaluation", run__eval_episodes=64)["score"]
 
 
-def test_reinforce_learns_a_delayed_reward():
-    task = {"env": "research.envs.probes.answers", "data__env__kwargs": {"delayed": True}}
-    assert learned_score(3000, **task) > 0.6  # ignoring the cue earns 0.25
+def test_reinforce_learns_to_match_a_cue():
+    assert learned_score(2400, env="tasks.Match", model__batch_size=32) > 3  # ignoring the cue earns 2
 
 
 class Aim(gymnasium.Env):

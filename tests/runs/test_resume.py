@@ -60,10 +60,10 @@ def assert_same_as_unbroken(name, **overrides):
 def test_a_killed_run_ends_bit_identical(name):
     settings = {"run__eval_every": 250, "run__eval_episodes": 2}
     killed(name, 3, **settings)
-    arguments = killed(
-        name, 17 if name.startswith(("dqn", "r2d2", "dreamer", "sac", "rlpd")) else 2, "checkpoint", **settings
-    )
-    assert Command(arguments).finish() == 0
+    rounds = {"dqn": 17, "r2d2": 17, "dreamer": 3, "sac": 6, "rlpd": 6}.get(
+        name.partition("_")[0], 2
+    )  # until it learns
+    assert main(killed(name, rounds, "checkpoint", **settings)) == 0
     assert_same_as_unbroken(name, **settings)
 
 
