@@ -40,7 +40,7 @@ def figures(results):
             axes.step(spent, held.T, f"C{number}", where="post", alpha=0.2)
             axes.step(spent, held.mean(0), f"C{number}", where="post", linewidth=2, label=variant)
         axes.set(title=task, xlabel="evaluations", ylabel="log₁₀ (best / optimum)")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return {"evaluations": figure}
 
 
