@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from research.commands.options import parse_value
 from research.errors import InputError
 from research.files import dump_yaml, parse_yaml, read_yaml
 from research.training.config import resolve
@@ -65,3 +66,7 @@ def test_a_file_named_like_a_setting_is_not_read():
 def test_text_in_a_recipe_stays_text():
     kwargs = {"template": "Q: {prompt}", "label": "1"}
     assert resolve("dqn/cartpole", {"data.env.kwargs": kwargs})["data"]["env"]["kwargs"] == kwargs
+
+
+def test_a_prompt_on_the_command_line_stays_text():
+    assert parse_value("model.reflection_prompt", "{prompt}: why?") == "{prompt}: why?"
