@@ -40,7 +40,7 @@ class Method(LightningModule):
     max_grad_norm: float | None = None
     """Clips the global gradient norm, unless the Trainer's `gradient_clip_val` is set."""
     capturable = True
-    """Whether to try a CUDA graph, or on a CPU a tape. The attempt copies every weight, which a large model cannot afford."""
+    """Whether to try a CUDA graph, or on a CPU a tape. The attempt takes memory that a large model lacks."""
     memory_advice = "Lower model.batch_size, or split it with --trainer.accumulate_grad_batches."
     debug_arguments: ClassVar[dict[str, Any]] = {}
     """Arguments that make the method small and quick to learn, for `research check`."""
