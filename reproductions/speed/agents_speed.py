@@ -1,15 +1,13 @@
 """Agents: learning a large graph, reading a large log, and drawing several replies to one prompt."""
 
 import random
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import REPEATS, call, race, row
+from measuring import REPEATS, call, peak_resident_gb, race, row
 
 from research.agents.backends import open_frozen
 from research.agents.frozen import Decoding
@@ -54,8 +52,7 @@ def load_log(path):
     """Seconds, and the peak memory in GB."""
     started = time.perf_counter()
     open_dataset(path)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - started, peak / 1e9
+    return time.perf_counter() - started, peak_resident_gb()
 
 
 def _prompts(steps):

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import REPEATS, call, row
+from measuring import REPEATS, call, peak_resident_gb, row
 
 EMBODIMENTS = {  # tasks, and episodes of each, as on the collection's card
     "bimanual": (9, 1000),
@@ -72,8 +71,7 @@ def opening(root):
     """From before the imports until the first batch is there."""
     started = time.perf_counter()
     next(_batches(root))
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": time.perf_counter() - started, "peak_gb": peak_bytes / 1e9}
+    return {"seconds": time.perf_counter() - started, "peak_gb": peak_resident_gb()}
 
 
 def batch_seconds(roots, turns):

@@ -6,8 +6,6 @@ import io
 import json
 import multiprocessing
 import random
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +14,7 @@ from statistics import median
 from typing import ClassVar, NamedTuple
 
 import torch
-from measuring import REPEATS, call, row
+from measuring import REPEATS, call, peak_resident_gb, row
 
 from research.datasets.text import open_text
 from research.errors import import_extra
@@ -74,8 +72,7 @@ def vowels(completion):
 
 
 def peak_gb(on_gpu=False):
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return (torch.cuda.max_memory_allocated() if on_gpu else resident) / 1e9
+    return torch.cuda.max_memory_allocated() / 1e9 if on_gpu else peak_resident_gb()
 
 
 def now():

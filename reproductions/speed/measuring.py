@@ -2,6 +2,8 @@
 
 import importlib
 import math
+import resource
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -19,6 +21,10 @@ def call(name, *arguments):
     module, function = name.split(".")
     with ProcessPoolExecutor(1, processes.context()) as pool:
         return pool.submit(getattr(importlib.import_module(module), function), *arguments).result()
+
+
+def peak_resident_gb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def row(work, values, unit, at_least=None, at_most=None, details=""):
