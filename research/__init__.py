@@ -1,4 +1,7 @@
-"""Learning from trajectories on PyTorch Lightning. The names in `__all__` are the public Python interface."""
+"""Learning from trajectories on PyTorch Lightning.
+
+The public interface is `__all__`, `PUBLIC`, and the import paths that shipped configs name. All else is internal.
+"""
 
 import importlib
 from typing import Any
@@ -8,15 +11,32 @@ __version__ = "0.1.0"
 # Imported on first use, so that `research --help` does not wait for torch.
 _HOMES = {
     "Batch": "research.replay",
+    "Columns": "research.rows",
     "EnvConfig": "research.envs",
     "InputError": "research.errors",
     "Method": "research.methods",
     "Policy": "research.policy",
     "ReplayDataModule": "research.training.datamodule",
+    "Spec": "research.rows",
     "load_policy": "research.training.saved",
     "make_env": "research.training.saved",
 }
 __all__ = list(_HOMES)
+
+PUBLIC = {
+    "research.cli": "main",
+    "research.datasets": "open_dataset",
+    "research.methods": "DQN R2D2 PPO DreamerV3 SAC RLPD BC IQL CQL SFT RewardModel DPO RLHF GRPO "
+    "LoggedPolicyGradient Retroformer OPRO AgentGraph",
+    "research.methods.dqn": "EpsilonGreedy",
+    "research.nets": "Encoder MLP NatureCNN SmallCNN LSTM QHead copy_weights frozen_copy",
+    "research.ops.actions": "epsilon_greedy greedy pick",
+    "research.ops.advantages": "gae vtrace",
+    "research.ops.returns": "lambda_returns n_step_returns",
+    "research.ranks": "count maximum mean total",
+    "research.replay": "Replay Window Uniform Proportional RankBased Fresh Sequences Mix",
+}
+"""The other public names, by module."""
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
-"""Choosing where replay lives."""
+"""How much memory there is, how much was used, and where replay lives."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,18 @@ def host_bytes() -> int:
     """The memory that is free, within a container's limit if there is one."""
     limits = [path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.is_file()]
     return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def peak_resident_gb() -> float:
+    """The most memory that this process has held."""
+    if sys.platform == "linux":  # where `ru_maxrss` starts from the parent's peak
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def place(nbytes: int, choice: str, device: torch.device, scratch: Path, ranks_here: int) -> Storage:
