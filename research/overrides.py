@@ -1,12 +1,14 @@
 """Finding a config, and changing it by dotted keys. Nothing here imports torch."""
 
+import functools
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from research.errors import InputError, unknown
-from research.files import shipped
+from research.files import parse_yaml, shipped
 
 SHORT_KEYS = {
     "env": "data.env.id",
@@ -30,6 +32,26 @@ FREE_KEYS = re.compile(
 RECIPE_KEYS = ("class_path", "init_args")
 
 
+class Typed(str):
+    """A value as it was typed on a command line. Only its setting's type says whether it is text or YAML."""
+
+    def guess(self) -> Any:
+        """YAML's reading, if there is one. It serves to compare values before their types are known."""
+        try:
+            return parse_yaml(self, "")
+        except InputError:
+            return str(self)
+
+    def read(self, key: str, hint: Any) -> Any:
+        """Where the type `hint` admits text, the value stays text, unless YAML reads it as another admitted type."""
+        options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+        admitted = {get_origin(each) or each for each in options}
+        if str not in admitted:
+            return parse_yaml(self, f"--{key}")
+        return self.guess() if type(self.guess()) in admitted - {str} else str(self)
+
+
+@functools.cache
 def shipped_configs() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(shipped("configs").glob("*/*.yaml"))}
 
