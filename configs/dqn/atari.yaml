@@ -12,7 +12,7 @@ model:
     optimizer_epsilon: 9.765625e-6  # 0.01 / 32², for a mean loss
     target_period_updates: 2500
     epsilon_end: 0.1
-    epsilon_decay: [0.001, 0.021]  # a million steps, after the warm-up
+    epsilon_decay_fractions: [0.001, 0.021]  # a million steps, after the warm-up
     evaluation_epsilon: 0.05
 data:
   env:

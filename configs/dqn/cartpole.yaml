@@ -7,7 +7,7 @@ model:
     learning_rate: 2.5e-4
     batch_size: 128
     target_period_updates: 50
-    epsilon_decay: [0.0, 0.5]
+    epsilon_decay_fractions: [0.0, 0.5]
 data:
   env:
     id: CartPole-v1

@@ -43,7 +43,7 @@ data:
         base_height: -10
         joint_limits: -10
         termination: -50
-      grid:
+      evaluation_grid:
         forward: [0.75]
         yaw: [0]
         terrains: {stairs_up: [0, 0.2, 0.4, 0.6, 0.8], stairs_down: [0, 0.2, 0.4, 0.6, 0.8]}

@@ -42,7 +42,7 @@ tiers:
       - config: dqn/cartpole
         seeds: 5
         seconds: 20
-        set: {steps: 1e5, model.epsilon_decay: [0, 0.1], data.warmup_fraction: 0.01}
+        set: {steps: 1e5, model.epsilon_decay_fractions: [0, 0.1], data.warmup_fraction: 0.01}
         tasks:
           CartPole ablation: CartPole-v1
         variants:
@@ -53,7 +53,7 @@ tiers:
       - config: dqn/cartpole
         seeds: 3
         seconds: 80
-        set: {steps: 4e5, model.epsilon_decay: [0, 0.025], data.warmup_fraction: 0.0025}
+        set: {steps: 4e5, model.epsilon_decay_fractions: [0, 0.025], data.warmup_fraction: 0.0025}
         tasks:
           CartPole ablation: CartPole-v1
         variants:
@@ -77,7 +77,7 @@ tiers:
     seeds: 3
     seconds: 40_000
     env: ALE/{Task}-v5
-    references: atari_references.csv
+    references: ../atari_references.csv
     smoke: {steps: 80, data.capacity: 200, data.env.kwargs.evaluation_frames: 200, run.eval_episodes: 2}
     blocks:
       - tasks: *nature_games

@@ -32,7 +32,7 @@ def walk_forwards(run):
     from research.training.saved import SavedRun
 
     saved, down, speeds = SavedRun(run.path), [], []
-    config = replace(saved.env, kwargs=saved.env.kwargs | {"grid": {"forward": [1], "yaw": [0]}})
+    config = replace(saved.env, kwargs=saved.env.kwargs | {"evaluation_grid": {"forward": [1], "yaw": [0]}})
     with closing(make_single(config, evaluation=True)) as env:
         policy, (observation, _) = saved.policy(), env.reset(seed=0)
         for _ in range(FOOTFALL_STEPS):
@@ -68,7 +68,7 @@ def mastered_cells(run):
     from research.training.saved import SavedRun
 
     saved = SavedRun(run.path)
-    grid, policy = saved.env.kwargs["grid"], saved.method().policy(explore=False)
+    grid, policy = saved.env.kwargs["evaluation_grid"], saved.method().policy(explore=False)
     env = replace(saved.env, info_keys=["mastered_area", "command_forward", "command_yaw"])
     cells = np.zeros((len(grid["yaw"]), len(grid["forward"])))
     for trial in evaluate(policy, env, run.config["run"]["eval_episodes"], run.seed):
@@ -82,7 +82,7 @@ def mastered(variants):
     figure = new_figure(caption, (1 + 2.6 * len(variants), 2.9))
     panels = figure.subplots(1, len(variants), sharey=True, squeeze=False)[0]
     for axes, (name, runs) in zip(panels, variants.items(), strict=True):
-        grid = runs[0].config["data"]["env"]["kwargs"]["grid"]
+        grid = runs[0].config["data"]["env"]["kwargs"]["evaluation_grid"]
         share = np.mean([mastered_cells(run) for run in runs], 0)
         mesh = axes.pcolormesh(grid["forward"], grid["yaw"], share, cmap="Blues", vmin=0, vmax=1)
         axes.set(title=name, xlabel="forward speed (m/s)")
@@ -98,7 +98,7 @@ def stairs(variants):
     panels = figure.subplots(1, 2, sharey=True)
     for axes, kind in zip(panels, ("stairs_up", "stairs_down"), strict=True):
         for name, runs in variants.items():
-            difficulties = runs[0].config["data"]["env"]["kwargs"]["grid"]["terrains"][kind]
+            difficulties = runs[0].config["data"]["env"]["kwargs"]["evaluation_grid"]["terrains"][kind]
             metrics = [f"crossed_{kind}_{100 * each:.0f}" for each in difficulties]
             crossed = np.array([[run.summary["evaluation"][metric] for metric in metrics] for run in runs])
             heights = [100 * stair_metres(each) for each in difficulties]

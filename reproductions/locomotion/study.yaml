@@ -5,12 +5,12 @@ define:
     data.env.kwargs.commands.forward: 4
     data.env.kwargs.commands.lateral: 0
     data.env.kwargs.commands.yaw: 5
-    data.env.kwargs.grid.forward: [-3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3]
-    data.env.kwargs.grid.yaw: [-4, -3, -2, -1, 0, 1, 2, 3, 4]
-    data.env.kwargs.grid.seconds: 5
+    data.env.kwargs.evaluation_grid.forward: [-3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3]
+    data.env.kwargs.evaluation_grid.yaw: [-4, -3, -2, -1, 0, 1, 2, 3, 4]
+    data.env.kwargs.evaluation_grid.seconds: 5
     run.eval_episodes: 117
   # Commands last 4 s and not 10, so more of each goes on changing speed, and the papers' 0.8 would be harder.
-  lenient: &lenient {data.env.kwargs.commands.options: {thresholds: [0.7, 0.5]}}
+  lenient: &lenient {data.env.kwargs.commands.curriculum_options: {thresholds: [0.7, 0.5]}}
   as_in_the_paper: &as_in_the_paper
     steps: 147_456_000  # 1,500 iterations
     data.num_envs: 4096
@@ -38,7 +38,8 @@ define:
      joint_acceleration: -2.5e-7, action_rate: -0.01, collisions: -1, air_time: 1, joint_limits: -10}
 smoke:
   {steps: 256, data.num_envs: 8, data.round_steps: 8, model.batch_size: 32, model.epochs: 1, run.eval_episodes: 10,
-   data.env.kwargs.episode_seconds: 0.2, data.env.kwargs.grid.seconds: 0.2, data.env.kwargs.terrain_levels: 2}
+   data.env.kwargs.episode_seconds: 0.2, data.env.kwargs.evaluation_grid.seconds: 0.2,
+   data.env.kwargs.terrain_levels: 2}
 tiers:
   cpu:
     cost: 14 minutes on two cores

@@ -59,7 +59,7 @@ tiers:
     seconds: 480_000
     tasks: *games
     env: ALE/{Task}-v5
-    references: atari_references.csv
+    references: ../atari_references.csv
     smoke: *small_atari
     set:
       steps: 9.375e9

@@ -4,7 +4,6 @@ import math
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from research.cli import main
 from research.datasets.trajectories.recording import play, record
@@ -55,7 +54,7 @@ def record_halfcheetah(folder, smoke):
 
 def record_stand_ins(folder):
     """For --smoke: random steps, in the formats and places of the first dataset of each of the paper's domains."""
-    maze = gymnasium.make(EnvSpec("PointMaze-v0", "research.envs.maze:PointMaze"), disable_env_checker=True)
+    maze = gymnasium.make("research/PointMaze-v0", disable_env_checker=True)
     for name in ("antmaze/umaze-v1", "pen/human-v2"):
         _record_once(maze.unwrapped.demonstrate, maze, folder / "D4RL" / name, episodes=2)
     cheetah = gymnasium.make("HalfCheetah-v5")

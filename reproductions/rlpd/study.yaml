@@ -28,7 +28,7 @@ tiers:
           rlpd without data: {model.offline_share: 0, seconds: 20}
       - set: {model.reward_scale: 1, model.reward_shift: -1, model.gamma: 0.97, model.target_critics: 1}
         tasks:
-          maze: &maze {env: research.envs.maze.PointMaze, dataset: "{data}/maze"}
+          maze: &maze {env: research/PointMaze-v0, dataset: "{data}/maze"}
         variants:
           rlpd: {seconds: 20}
           sac: {<<: *from_scratch, seconds: 8}

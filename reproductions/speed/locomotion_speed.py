@@ -48,8 +48,9 @@ def bare(steps):
 
 
 def walk(smoke):
-    trials = {"data.env.kwargs.grid": ONE_METRE_A_SECOND, "run.eval_episodes": 64, "trainer.accelerator": "cpu"}
-    short = {"steps": 4096, "data.env.kwargs.grid.seconds": 0.2, "run.eval_episodes": 1} if smoke else {}
+    trials = {"data.env.kwargs.evaluation_grid": ONE_METRE_A_SECOND, "run.eval_episodes": 64}
+    trials |= {"trainer.accelerator": "cpu"}
+    short = {"steps": 4096, "data.env.kwargs.evaluation_grid.seconds": 0.2, "run.eval_episodes": 1} if smoke else {}
     with tempfile.TemporaryDirectory() as out:
         return fit(resolve(CONFIG, trials | short), out)
 

@@ -22,7 +22,7 @@ class Protocol:
     life_loss_terminal: bool  # stops bootstrapping; the game goes on
     training_frames: int = 108_000
     evaluation_frames: int = 108_000
-    frameskip: int = 4
+    action_repeat: int = 4
     frame_stack: int = 4
     image_size: int = 84
     grayscale: bool = True
@@ -70,7 +70,7 @@ def make_vector(env_id: str, protocol: Protocol, count: int, evaluation: bool) -
         max_num_frames_per_episode=protocol.evaluation_frames if evaluation else protocol.training_frames,
         noop_max=protocol.noop_max,
         use_fire_reset=protocol.use_fire_reset,
-        frameskip=protocol.frameskip,
+        frameskip=protocol.action_repeat,
         maxpool=protocol.maxpool,
         grayscale=protocol.grayscale,
         img_height=protocol.image_size,

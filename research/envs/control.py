@@ -40,29 +40,18 @@ def is_task(env_id: str) -> bool:
     return TASK.fullmatch(env_id) is not None and env_id not in gymnasium.registry
 
 
-def _suite() -> Any:
+def _load_suite(pixels: bool) -> Any:
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")
     import_extra("dm_control", "control")
     try:
         from dm_control import suite
     except Exception as error:  # each graphics library fails in a way of its own, and on import
-        raise _CannotImport(f"{type(error).__name__}: {error}") from error
-    return suite
-
-
-class _CannotImport(Exception):
-    pass
-
-
-def _load_suite(pixels: bool) -> Any:
-    try:
-        return _suite()
-    except _CannotImport as error:
         if pixels:
-            raise InputError(NO_OPENGL.format(error)) from error
-    os.environ["MUJOCO_GL"] = "disable"  # states need no OpenGL
-    return _suite()
+            raise InputError(NO_OPENGL.format(f"{type(error).__name__}: {error}")) from error
+        os.environ["MUJOCO_GL"] = "disable"  # states need no OpenGL
+        from dm_control import suite
+    return suite
 
 
 class ControlEnv(gymnasium.Env):

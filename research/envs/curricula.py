@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from research.errors import InputError, check_positive, check_range
+from research.errors import InputError, check_positive
 
 MAX_CELLS = 1_000_000
 
@@ -141,7 +141,6 @@ class Levels:
     def __init__(
         self, random: np.random.Generator, learners: int, levels: int, highest_start: int, adaptive: bool = True
     ) -> None:
-        check_range(0, highest_start=highest_start)
         self.levels, self.adaptive = levels, adaptive
         self.current = random.integers(min(highest_start + 1, levels) if adaptive else levels, size=learners)
 

@@ -30,6 +30,4 @@ def covers(name: str, env_id: str) -> bool:
 def action_repeat(config: EnvConfig) -> int:
     """The simulator's frames in one agent step."""
     protocol = of(config)
-    if protocol is None:
-        return 1
-    return protocol.frameskip if isinstance(protocol, atari.Protocol) else protocol.action_repeat
+    return 1 if protocol is None else protocol.action_repeat

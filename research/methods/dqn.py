@@ -68,7 +68,8 @@ class DQN(Method):
         priority_exponent: α.
         weight_exponent: β at the start. It rises to `final_weight_exponent`.
         batch_size: Transitions in one update, over all ranks.
-        epsilon_decay: The shares of the budget between which ε falls from its start to its end.
+        optimizer: `rmsprop` is the papers' centred form, whose `optimizer_epsilon` lies inside the root.
+        epsilon_decay_fractions: The shares of the budget between which ε falls from its start to its end.
     """
 
     action_kinds = ("discrete",)
@@ -98,13 +99,13 @@ class DQN(Method):
         max_grad_norm: float | None = None,
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
-        epsilon_decay: tuple[float, float] = (0.0, 0.5),
+        epsilon_decay_fractions: tuple[float, float] = (0.0, 0.5),
         evaluation_epsilon: float = 0.0,
     ) -> None:
         super().__init__(spec)
         check_range(0, 1, gamma=gamma, epsilon_start=epsilon_start, epsilon_end=epsilon_end)
-        check_range(0, 1, evaluation_epsilon=evaluation_epsilon, epsilon_decay=epsilon_decay[0])
-        check_range(epsilon_decay[0], 1, epsilon_decay=epsilon_decay[1])
+        check_range(0, 1, evaluation_epsilon=evaluation_epsilon, epsilon_decay_fractions=epsilon_decay_fractions[0])
+        check_range(epsilon_decay_fractions[0], 1, epsilon_decay_fractions=epsilon_decay_fractions[1])
         check_range(0, head_hidden=head_hidden)
         check_positive(n_step=n_step, target_period_updates=target_period_updates, learning_rate=learning_rate)
         check_positive(optimizer_epsilon=optimizer_epsilon, max_grad_norm=max_grad_norm)
@@ -120,7 +121,8 @@ class DQN(Method):
     def policy(self, explore: bool) -> Policy:
         settings = self.settings
         if explore:
-            return EpsilonGreedy(self.online, settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay)
+            schedule = (settings.epsilon_start, settings.epsilon_end, settings.epsilon_decay_fractions)
+            return EpsilonGreedy(self.online, *schedule)
         return EpsilonGreedy(self.online, settings.evaluation_epsilon, settings.evaluation_epsilon)
 
     def sampler(self) -> Replay:

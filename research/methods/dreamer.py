@@ -8,7 +8,7 @@
 The continue head's c already holds γ. reproductions/dreamer/README.md lists the deviations.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -19,13 +19,13 @@ from research import ranks
 from research.errors import check_choice, check_positive, check_range
 from research.media import Media, forecasts
 from research.methods.base import Method
-from research.nets import frozen_copy
-from research.nets.targets import average_weights, frozen
+from research.nets.targets import average_weights, frozen, frozen_copy
 from research.nets.world import ActionHead, Latent, ReturnScale, ScalarHead, WorldModel
 from research.nets.world.state_space import VARIABLES, kl
 from research.ops.gradients import clip_adaptively
 from research.ops.laprop import LaProp
 from research.ops.returns import lambda_returns
+from research.ops.symlog import PointEstimate, TwoHot
 from research.policy import Policy
 from research.replay import Batch, Sequences
 from research.rows import Columns, Spec
@@ -79,7 +79,7 @@ class DreamerV3(Method):
         slow_critic_weight: Of the pull towards the critic's moving average.
         slow_critic_rate: How far that average moves in an update.
         replay_critic_weight: Of the critic's loss on replayed steps.
-        clip_ratio: Each tensor's gradient is clipped to this share of its weights' norm.
+        max_grad_ratio: Each tensor's gradient is clipped to this share of its weights' norm.
         square_decay: β₂.
         warmup_updates: The learning rate rises from 0 over these.
         greedy_evaluation: Evaluate the likeliest latents and actions. The paper samples both.
@@ -118,7 +118,7 @@ class DreamerV3(Method):
         slow_critic_weight: float = 1.0,
         slow_critic_rate: float = 0.02,
         replay_critic_weight: float = 0.3,
-        clip_ratio: float | None = 0.3,
+        max_grad_ratio: float | None = 0.3,
         optimizer: Literal["laprop", "adam"] = "laprop",
         learning_rate: float = 4e-5,
         square_decay: float = 0.999,
@@ -136,7 +136,7 @@ class DreamerV3(Method):
         check_range(0, slow_critic_weight=slow_critic_weight, replay_critic_weight=replay_critic_weight)
         check_range(0, warmup_updates=warmup_updates)
         check_positive(batch_size=batch_size, horizon_steps=horizon_steps)
-        check_positive(clip_ratio=clip_ratio, learning_rate=learning_rate)
+        check_positive(max_grad_ratio=max_grad_ratio, learning_rate=learning_rate)
         width, output_scale = WIDTHS[size], float(not zero_output_weights)
         self.world = WorldModel(spec, width, unimix, symlog_observations, two_hot, output_scale)
         self.actor = ActionHead(self.world.dynamics.features, width, spec["action"], policy_unimix)
@@ -168,7 +168,7 @@ class DreamerV3(Method):
             "metrics": metrics | {f"{name}_loss": loss for name, loss in losses.items()},
         }
 
-    def draw(self, noise: Any, leading: Sequence[int], *shape: int) -> Tensor:
+    def draw(self, noise: Callable[..., Tensor], leading: Sequence[int], *shape: int) -> Tensor:
         """Noise of [*leading, *shape], where `leading` ends in the batch's axis."""
         return noise(self.progress.expand(*leading, *shape), batch_axis=len(leading) - 1)
 
@@ -233,7 +233,7 @@ class DreamerV3(Method):
         metrics = {"imagined_return": returns.mean(), "return_scale": self.return_scale(), "entropy": entropy.mean()}
         return losses, returns.unflatten(1, starts.recurrent.shape[:2]), metrics
 
-    def critic_loss(self, predicted: Any, features: Tensor, returns: Tensor) -> Tensor:
+    def critic_loss(self, predicted: TwoHot | PointEstimate, features: Tensor, returns: Tensor) -> Tensor:
         with torch.no_grad():
             slow_value = self.slow_critic(features).mean()
         towards_returns, towards_slow = predicted.loss(torch.stack([returns, slow_value], -1)).unbind(-1)
@@ -266,8 +266,8 @@ class DreamerV3(Method):
 
     def configure_gradient_clipping(self, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         super().configure_gradient_clipping(optimizer, *args, **kwargs)
-        if self.settings.clip_ratio:
-            clip_adaptively(optimizer.param_groups[0]["params"], self.settings.clip_ratio)
+        if self.settings.max_grad_ratio:
+            clip_adaptively(optimizer.param_groups[0]["params"], self.settings.max_grad_ratio)
 
     def configure_optimizers(self) -> Any:
         settings, parameters = self.settings, [each for each in self.parameters() if each.requires_grad]

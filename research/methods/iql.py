@@ -54,7 +54,7 @@ class IQL(CriticMethod):
         hidden: The layers of the actor, the value and each critic.
         layer_norm: LayerNorm in the critics, as RLPD has.
         expectile: τ.
-        advantage_weight: β, an inverse temperature.
+        inverse_temperature: β.
         reward_scale: Multiplies every reward that is learned from.
         reward_shift: Is then added to it.
         target_rate: The share of the critics that enters their targets after each update.
@@ -76,7 +76,7 @@ class IQL(CriticMethod):
         critics: int = 2,
         layer_norm: bool = False,
         expectile: float = 0.7,
-        advantage_weight: float = 3.0,
+        inverse_temperature: float = 3.0,
         gamma: float = 0.99,
         reward_scale: float = 1.0,
         reward_shift: float = 0.0,
@@ -90,7 +90,7 @@ class IQL(CriticMethod):
     ) -> None:
         super().__init__(spec, torso, shift_pixels, normalise_observations)
         check_range(0, 1, expectile=expectile)
-        check_range(0, advantage_weight=advantage_weight)
+        check_range(0, inverse_temperature=inverse_temperature)
         check_positive(learning_rate=learning_rate)
         features = self.perception.features
         self.actor = Actor(spec, features, hidden, stochastic=False)
@@ -119,7 +119,7 @@ class IQL(CriticMethod):
         value_loss = (torch.where(advantage < 0, 1 - settings.expectile, settings.expectile) * advantage**2).mean()
         q = self.critics(features, action)  # [critics, B]
         critic_loss = nn.functional.mse_loss(q, target.expand_as(q))
-        weight = (settings.advantage_weight * advantage.detach()).exp().clamp(max=LARGEST_WEIGHT)
+        weight = (settings.inverse_temperature * advantage.detach()).exp().clamp(max=LARGEST_WEIGHT)
         actor_loss = -(weight * self.spread(self.actor.mode(features.detach())).log_prob(action)).mean()
 
         metrics = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss, "q": q}

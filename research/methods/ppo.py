@@ -168,18 +168,20 @@ class PPO(Method):
         self.one_part = spec["action"]["kind"] == "discrete"
         self.penalises_kl = objective in ("fixed_kl", "adaptive_kl")
         self.tracks_kl = objective == "adaptive_kl" or stop_kl is not None or adaptive_learning_rate
+        self.needs_kl = self.penalises_kl or self.tracks_kl
         self.network = self.build_network()
         self.reward_normaliser = Normaliser(clip=reward_clip, centre=False) if normalise_rewards else None
         # A fixed β is a setting, which --init-from must not overwrite.
         self.register_buffer("kl_weight", torch.tensor(float(kl_weight)), persistent=objective == "adaptive_kl")
         self.register_buffer("epoch_kl", torch.zeros(3), persistent=self.tracks_kl)  # the epoch, Σ KL and its steps
-        self.register_buffer("update_kl", torch.zeros(2), persistent=False)
+        self.register_buffer("update_kl", torch.zeros(2), persistent=False)  # Σ KL and its steps
 
     def build_network(self) -> ActorCritic:
         settings, spec, action = self.settings, self.spec, self.spec["action"]
         normaliser = ObservationNormaliser(spec, settings.observation_clip) if settings.normalise_observations else None
         spec = normaliser.output_spec if normaliser else spec
-        layers = (spec, settings.torso, settings.hidden, settings.activation, settings.core_size * settings.recurrent)
+        core_size = settings.core_size if settings.recurrent else 0
+        layers = (spec, settings.torso, settings.hidden, settings.activation, core_size)
         actor = Trunk("actor", *layers)
         shared = bool(actor.encoder.images) if settings.shared_torso is None else settings.shared_torso
         head: CategoricalHead | GaussianHead
@@ -203,16 +205,15 @@ class PPO(Method):
     def sampler(self) -> Fresh:
         settings = self.settings
         prepared: dict[str, tuple[int, ...]] = {"advantage": (), "target": (), "old_value": ()}
-        if self.penalises_kl or self.tracks_kl:
+        if self.needs_kl:
             prepared["old_policy"] = self.network.action_head.packed_shape
         steps = settings.sequence_steps if settings.recurrent else 1
-        report = self.track_kl if self.tracks_kl else None
-        return Fresh(self.prepare, settings.epochs, settings.batch_size // steps, prepared, steps, report)
+        return Fresh(self.prepare, settings.epochs, settings.batch_size // steps, prepared, steps)
 
     def prepare(self, rollout: Batch) -> Columns:
         """Advantages and value targets [T, B] for the steps between rows [T + 1, B]."""
         settings, rollout = self.settings, rollout.to(self.device)
-        self.anneal()
+        self.anneal_learning_rate()
         steps, valid = rollout.at(slice(1, None)), rollout["mask"][1:]
         if self.network.normaliser is not None:
             self.network.normaliser.observe(rollout.at(slice(-1)), valid)
@@ -230,7 +231,7 @@ class PPO(Method):
         else:
             advantage, target = gae(*trace)
         prepared = {"advantage": advantage, "target": target, "old_value": value[:-1]}
-        return prepared | {"old_policy": policy} if self.penalises_kl or self.tracks_kl else prepared
+        return prepared | {"old_policy": policy} if self.needs_kl else prepared
 
     def appraise(self, rollout: Batch) -> list[Tensor]:
         """By the learner's weights: each row's value [T + 1, B], and each step's log-probability and policy [T, B]."""
@@ -262,9 +263,11 @@ class PPO(Method):
         log_ratio = (distribution.log_prob(self.action_parts(batch)) - batch["log_prob"]) * batch["mask"]
         ratio = log_ratio.exp()
         clip = settings.clip * (1 - self.progress) if settings.anneal_clip else settings.clip
-        if self.penalises_kl or self.tracks_kl:
+        if self.needs_kl:
             kl = distribution.kl_from(batch["old_policy"])
-            outputs["kl"] = kl.detach()
+        if self.tracks_kl:
+            outputs["kl_sums"] = torch.stack([(kl.detach() * batch["mask"]).sum(), batch["mask"].sum()])
+            outputs["epoch"] = batch.shared["epoch"].to(self.device)
         if self.penalises_kl:
             objective = penalised_objective(ratio, advantage, kl, self.kl_weight)
         elif settings.objective == "clipped":
@@ -286,14 +289,13 @@ class PPO(Method):
                 metrics["learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         return outputs | {"loss": -(batch["share"] * gain).mean(), "metrics": metrics}
 
-    def track_kl(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
-        """Add a micro-batch to the KL of this update and of its epoch, over all ranks."""
-        epoch, mask = batch.shared["epoch"].to(self.device), batch["mask"]
-        sums = ranks.total(torch.stack([(outputs["kl"] * mask).sum(), mask.sum()]))
-        self.update_kl.add_(sums)
-        self.epoch_kl[1:].mul_(self.epoch_kl[0] == epoch)
-        self.epoch_kl[1:].add_(sums)
-        self.epoch_kl[0].copy_(epoch)
+    def track(self, outputs: Sequence[Mapping[str, Any]]) -> None:
+        """Note this update's KL over all ranks, and add it to its epoch's."""
+        if self.tracks_kl:
+            epoch = outputs[0]["epoch"]
+            self.update_kl.copy_(ranks.total(torch.stack([each["kl_sums"] for each in outputs]).sum(0)))
+            self.epoch_kl[1:].mul_(self.epoch_kl[0] == epoch).add_(self.update_kl)
+            self.epoch_kl[0].copy_(epoch)
 
     def after_update(self) -> None:
         if self.settings.adaptive_learning_rate:
@@ -312,11 +314,10 @@ class PPO(Method):
 
     def adapt_learning_rate(self) -> None:
         total, steps = self.update_kl.tolist()
-        self.update_kl.zero_()
         for group in self.trainer.optimizers[0].param_groups if steps else ():
             group["lr"] = adapted_learning_rate(group["lr"], total / steps, self.settings.kl_target)
 
-    def anneal(self) -> None:
+    def anneal_learning_rate(self) -> None:
         settings = self.settings
         if settings.anneal_learning_rate and not settings.adaptive_learning_rate and self._trainer is not None:
             remaining = 1 - self.progress.item()

@@ -6,7 +6,7 @@ from research.nets.encoder import Encoder
 from research.nets.heads import QHead
 from research.nets.normalisers import Normaliser, ObservationNormaliser
 from research.nets.recurrent import LSTM
-from research.nets.targets import copy_weights, frozen_copy
+from research.nets.targets import average_weights, copy_weights, frozen_copy
 from research.nets.torsos import MLP, NatureCNN, SmallCNN
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "QHead",
     "SmallCNN",
     "Trunk",
+    "average_weights",
     "copy_weights",
     "frozen_copy",
 ]

@@ -11,10 +11,15 @@ from research.ops.distributions import Categorical, Gaussian
 LARGEST_BOUND = 1e30  # environments often write the largest float for no bound at all
 
 
-def centre_and_radius(low: Sequence[float], high: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """What stretches [−1, 1] onto the bounds. A dimension without two distinct bounds is left as it is."""
+def is_bounded(low: Sequence[float], high: Sequence[float]) -> Tensor:
+    """Whether each dimension has two distinct bounds."""
     lowest, highest = bounds = torch.tensor([low, high], dtype=torch.float64)
-    stretched = (bounds.abs() < LARGEST_BOUND).all(0) & (highest > lowest)
+    return (bounds.abs() < LARGEST_BOUND).all(0) & (highest > lowest)
+
+
+def centre_and_radius(low: Sequence[float], high: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """What stretches [−1, 1] onto the bounds. A dimension that lacks them is left as it is."""
+    (lowest, highest), stretched = torch.tensor([low, high], dtype=torch.float64), is_bounded(low, high)
     return ((highest + lowest) / 2).where(stretched, 0).float(), ((highest - lowest) / 2).where(stretched, 1).float()
 
 
@@ -70,11 +75,11 @@ class GaussianHead(nn.Module):
         self.linear = nn.Linear(features, len(low) * (1 + state_dependent_std))
         self.log_std = nn.Parameter(torch.full((len(low),), float(initial_log_std)))
         self.packed_shape, self.state_dependent_std = (len(low), 2), state_dependent_std
-        bounded = (torch.tensor([low, high], dtype=torch.float64).abs() < LARGEST_BOUND).all(0)
+        bounded = is_bounded(low, high)
         if rescale and not bounded.all():
             raise InputError(
                 f"rescale_actions needs bounds, but the action dimensions {(~bounded).nonzero().flatten().tolist()} "
-                "are unbounded. Bound the action space, or use --model.rescale_actions null to leave those unscaled."
+                "are unbounded or fixed. Bound them, or use --model.rescale_actions null to leave those unscaled."
             )
         centre, radius = centre_and_radius(low, high)
         self.register_buffer("centre", torch.zeros_like(centre) if rescale is False else centre, persistent=False)

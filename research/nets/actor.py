@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from research.nets.action_heads import LARGEST_BOUND, centre_and_radius
+from research.nets.action_heads import centre_and_radius, is_bounded
 from research.nets.torsos import MLP
 from research.ops.squashing import SquashedGaussian, squash
 from research.policy import Policy
@@ -33,7 +33,7 @@ class Actor(nn.Module):
         self, spec: Spec, features: int, hidden: Sequence[int], stochastic: bool = True, chunk_steps: int = 1
     ) -> None:
         super().__init__()
-        low, high = bounds = torch.tensor([spec["action"]["low"], spec["action"]["high"]], dtype=torch.float64)
+        low, high = spec["action"]["low"], spec["action"]["high"]
         self.size, width = len(low), [features, *hidden][-1]
         self.torso = MLP([features], hidden)
         self.mean = nn.Linear(width, chunk_steps * self.size)
@@ -42,9 +42,9 @@ class Actor(nn.Module):
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
-        bounded = (bounds.abs() < LARGEST_BOUND).all(0) & (high > low)
-        centre, radius = centre_and_radius(low.tolist(), high.tolist())
-        for name, values in {"centre": centre, "radius": radius, "lowest": low, "highest": high}.items():
+        (centre, radius), bounded = centre_and_radius(low, high), is_bounded(low, high)
+        lowest, highest = torch.tensor([low, high], dtype=torch.float64)
+        for name, values in {"centre": centre, "radius": radius, "lowest": lowest, "highest": highest}.items():
             self.register_buffer(name, values.float(), persistent=False)
         self.register_buffer("bounded", None if bounded.all() else bounded.repeat(chunk_steps), persistent=False)
         self.register_buffer("is_trained", torch.tensor(False))

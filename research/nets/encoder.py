@@ -41,17 +41,13 @@ class Encoder(nn.Module):
         shapes = [entry["shape"] for entry in self.images.values()]
         torsos = [_build(torso, shape) if torso else _default_for_image(shape) for shape in shapes]
         if self.vectors:
-            shapes.append([sum(sum(entry.get("classes", entry["shape"])) for entry in self.vectors.values())])
-            own = torso and not self.images
-            torsos.append(_build(torso, shapes[-1]) if torso and own else MLP(shapes[-1], hidden, activation))
+            shapes.append([sum(map(vector_size, self.vectors.values()))])
+            own = None if self.images else torso
+            torsos.append(_build(own, shapes[-1]) if own else MLP(shapes[-1], hidden, activation))
         self.torsos = nn.ModuleList(torsos)
         (name, entry), *others = entries.items()
-        is_plain = not (others or torso) and (entry["kind"], entry["dtype"], entry.get("scale")) == (
-            "vector",
-            "float32",
-            1,
-        )
-        self.plain_vector = name if is_plain else None
+        is_plain = entry["kind"] == "vector" and entry["dtype"] == "float32" and entry["scale"] == 1
+        self.plain_vector = name if is_plain and not (others or torso) else None
         self.features = sum(map(_output_size, torsos, shapes))
 
     def forward(self, rows: Mapping[str, Tensor]) -> Tensor:
@@ -77,6 +73,11 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 def _scaled(values: Tensor, entry: dict[str, Any]) -> Tensor:
     return values.float() if entry["scale"] == 1 else values * entry["scale"]
+
+
+def vector_size(entry: dict[str, Any]) -> int:
+    """The length of `as_vector`'s result."""
+    return sum(entry.get("classes") or entry["shape"])
 
 
 def as_vector(values: Tensor, entry: dict[str, Any]) -> Tensor:

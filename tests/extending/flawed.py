@@ -14,7 +14,7 @@ class Sound(DQN):
     """One-step Q-learning in pieces, for the others to spoil."""
 
     def __init__(self, spec, batch_size: int = 32, target_period_updates: int = 20):
-        super().__init__(spec, hidden=(32,), batch_size=batch_size, learning_rate=1e-2, epsilon_decay=(0, 0.5))
+        super().__init__(spec, hidden=(32,), batch_size=batch_size, learning_rate=1e-2)
 
     def ended(self, batch):
         return batch["terminated"][1]

@@ -52,7 +52,7 @@ def test_a_standing_robots_feet_bear_its_weight():
 
 
 def test_observations_are_in_the_bases_frame_as_mujoco_has_it():
-    env = robots(1, noise=0)
+    env = robots(1, noise_scale=0)
     observation = wander(env, 12)[-1, 0, :48]
     model, now = env.physics.models[0], env.now
     data, velocity = mujoco.MjData(model), np.zeros(6)
@@ -82,7 +82,7 @@ def test_a_swing_is_timed_until_its_touchdown():
 
 
 def test_a_fall_terminates_a_time_limit_truncates_and_the_next_step_resets():
-    env = robots(evaluation=True, grid={"seconds": 0.06}, rewards={"linear_tracking": 1, "termination": -50})
+    env = robots(evaluation=True, evaluation_grid={"seconds": 0.06}, rewards={"linear_tracking": 1, "termination": -50})
     stand(env, 2)
     env.physics.qpos[0, 2:7] = 0.05, 0, 1, 0, 0  # on its back
     _, reward, terminated, truncated, info = stand(env)
@@ -131,7 +131,9 @@ def test_pushes_and_friction_vary_within_their_ranges():
 
 
 def test_gymnasiums_own_wrappers_work_on_it():
-    env = vector.DictInfoToList(vector.RecordEpisodeStatistics(robots(evaluation=True, grid={"seconds": 0.1})))
+    env = vector.DictInfoToList(
+        vector.RecordEpisodeStatistics(robots(evaluation=True, evaluation_grid={"seconds": 0.1}))
+    )
     assert env.observation_space.contains(env.reset(seed=0)[0])
     *_, infos = stand(env, 5)
     assert [(info["episode"]["l"], info["command_forward"]) for info in infos] == [(5, 1), (5, 0.5)]
@@ -139,7 +141,7 @@ def test_gymnasiums_own_wrappers_work_on_it():
 
 
 def test_evaluation_plays_each_trial_once_whatever_the_number_of_robots():
-    env = robots(4, evaluation=True, grid={"forward": [1, 2], "yaw": [3, 4, 5, 6], "seconds": 0.02})
+    env = robots(4, evaluation=True, evaluation_grid={"forward": [1, 2], "yaw": [3, 4, 5, 6], "seconds": 0.02})
     infos = [stand(env)[4], stand(env, 2)[4]]
     played = [each for info in infos for each in zip(info["command_forward"], info["command_yaw"], strict=True)]
     assert sorted(played) == [(forward, yaw) for forward in (1, 2) for yaw in (3, 4, 5, 6)]
@@ -233,7 +235,7 @@ def test_a_file_as_windows_saves_it_is_the_same_robot(name, encoding):
         ({"commands": {"curriculum": "square"}}, "Choices: box, grid, uniform"),
         ({"commands": {"foward": 1}}, "nearest is 'forward'"),
         ({"friction": [1, 0.5]}, "lowest, highest"),
-        ({"grid": {"forward": []}}, "grid.forward must be a list"),
+        ({"evaluation_grid": {"forward": []}}, "grid.forward must be a list"),
     ],
 )
 def test_bad_settings_are_refused_with_what_is_valid(settings, expected):

@@ -58,7 +58,7 @@ def test_the_learning_rate_follows_each_minibatchs_kl():
 def test_ranks_hold_one_curriculum_made_of_all_their_outcomes():
     gain = 1e-3
     options = {"thresholds": [0, 0], "start": [0, 0], "gain": gain}
-    settings = {"commands__options": options, "commands__seconds": 0.02, "terrains": {"flat": 1}}
+    settings = {"commands__curriculum_options": options, "commands__seconds": 0.02, "terrains": {"flat": 1}}
     settings = {f"data__env__kwargs__{name}": value for name, value in settings.items()}
     result = train(NAME, "run", steps=128, trainer__devices=2, **settings)
     folders = sorted(Path("run/checkpoints/replay").glob("rank*"))
@@ -74,7 +74,7 @@ def test_ranks_hold_one_curriculum_made_of_all_their_outcomes():
 
 def test_the_robot_learns_to_step_in_time_and_is_filmed():
     settings = {"steps": 24_000, "data.num_envs": 64, "model.batch_size": 256, "run.eval_episodes": 1}
-    task = {"rewards": {"trot": 1, "tilt": -1}, "clip_reward": False, "grid": {"seconds": 0.4}, "threads": 1}
+    task = {"rewards": {"trot": 1, "tilt": -1}, "clip_reward": False, "evaluation_grid": {"seconds": 0.4}, "threads": 1}
     fit(resolve("ppo/locomotion", settings | {f"data.env.kwargs.{name}": each for name, each in task.items()}), "run")
     trot, tilt = (read_curve(Path("run"), "metrics", f"reward/{name}")[1] for name in ("trot", "tilt"))
     assert abs(trot[0]) < 0.05 < 0.15 < trot[-1]  # standing still earns 0, and a perfect trot 0.64

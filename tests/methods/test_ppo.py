@@ -302,12 +302,11 @@ def test_the_kl_weight_adapts_once_a_round(target, weight):
     assert fitted("ppo_continuous", steps=192, model__kl_target=target).kl_weight == weight
 
 
-def test_the_kl_is_that_of_the_latest_epochs_real_steps():
+def test_the_kl_is_that_of_the_latest_epoch_and_of_the_latest_update():
     method = PPO(SPEC, objective="adaptive_kl")
     for epoch, kl in [(0, 100.0), (1, 1.0), (1, 2.0)]:
-        batch = Batch({"mask": torch.tensor([[True, False]])}, torch.ones(2), shared={"epoch": torch.tensor(epoch)})
-        method.track_kl(batch, {"kl": torch.full((1, 2), kl)})
-    assert method.epoch_kl.tolist() == [1, 3, 2]
+        method.track([{"epoch": torch.tensor(epoch), "kl_sums": torch.tensor([kl, 1])}] * 2)
+    assert (method.epoch_kl.tolist(), method.update_kl.tolist()) == ([1, 6, 4], [4, 2])
 
 
 @pytest.mark.parametrize(("stop_kl", "updates"), [(1e-5, 4 * 2), (10, 4 * 6)])

@@ -1,6 +1,7 @@
 # Short commands and episodes, and thresholds that any robot passes, so that both curricula move within a few rounds.
-COMMANDS = {"forward": 3, "yaw": 3, "seconds": 0.1, "curriculum": "grid", "options": {"thresholds": [0, 0]}}
-TASK = {"commands": COMMANDS, "episode_seconds": 0.3, "push_seconds": 0.1, "grid": {"seconds": 0.1}}
+COMMANDS = {"forward": 3, "yaw": 3, "seconds": 0.1, "curriculum": "grid"}
+COMMANDS |= {"curriculum_options": {"thresholds": [0, 0]}}
+TASK = {"commands": COMMANDS, "episode_seconds": 0.3, "push_seconds": 0.1, "evaluation_grid": {"seconds": 0.1}}
 TASK |= {"terrains": {"flat": 1, "stairs_down": 1}, "terrain_levels": 2, "height_scan": False}
 
 TINY = {

@@ -53,11 +53,8 @@ class Camera:
         spec.worldbody.add_light(dir=[0.3, 0.3, -1], type=light, castshadow=False)  # shadows are slow without a GPU
         spec.visual.quality.offsamples, spec.visual.quality.numslices, spec.visual.quality.numstacks = 0, 12, 6
         model = spec.compile()
-        self.renderer, self.data, self.view = (
-            mujoco.Renderer(model, HEIGHT, WIDTH),
-            mujoco.MjData(model),
-            mujoco.MjvCamera(),
-        )
+        self.renderer = mujoco.Renderer(model, HEIGHT, WIDTH)
+        self.data, self.view = mujoco.MjData(model), mujoco.MjvCamera()
         self.view.distance, self.view.azimuth, self.view.elevation = 3.5 * physics.robot.standing_height, 100, -25
         self.tile = tile
 

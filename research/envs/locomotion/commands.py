@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from research import imports
-from research.envs.curricula import COMMAND_CURRICULA, Uniform
+from research.envs.curricula import COMMAND_CURRICULA, Grid, Uniform
 from research.envs.locomotion.readings import Readings
 from research.envs.locomotion.rewards import linear_tracking, yaw_tracking
 from research.envs.locomotion.robot import CONTROL_SECONDS
@@ -16,13 +16,15 @@ STANDING_SPEED = 0.2  # slower planar commands become zero
 
 
 class Commands:
-    """Args:
-    forward: The largest command in either direction, in m/s, as is `lateral`.
-    yaw: Likewise, in rad/s.
-    seconds: How long a command is held.
-    heading: Draw a direction to face, and steer towards it with the yaw command.
-    curriculum: Over forward speed and yaw rate: `uniform`, `box`, `grid`, or the import path of a class like them.
-    options: The curriculum's arguments.
+    """The commands of `count` robots.
+
+    Args:
+        forward: The largest command in either direction, in m/s, as is `lateral`.
+        yaw: Likewise, in rad/s.
+        seconds: How long a command is held.
+        heading: Draw a direction to face, and steer towards it with the yaw command.
+        curriculum: Over forward speed and yaw rate: `uniform`, `box`, `grid`, or the import path of a class like them.
+        curriculum_options: The curriculum's arguments.
     """
 
     def __init__(
@@ -34,15 +36,16 @@ class Commands:
         seconds: float = 10.0,
         heading: bool = False,
         curriculum: str = "uniform",
-        options: Mapping[str, Any] | None = None,
+        curriculum_options: Mapping[str, Any] | None = None,
     ) -> None:
         check_range(0, 100, forward=forward, lateral=lateral, yaw=yaw)
         check_range(CONTROL_SECONDS, seconds=seconds)
         if not {".", ":"} & set(str(curriculum)):
             check_choice("curriculum", curriculum, COMMAND_CURRICULA)
             curriculum = f"{Uniform.__module__}.{COMMAND_CURRICULA[curriculum].__name__}"
-        self.curriculum: Uniform = imports.build({"class_path": curriculum, "init_args": options}, (forward, yaw))
-        if heading and curriculum.endswith(".Grid"):
+        recipe = {"class_path": curriculum, "init_args": curriculum_options}
+        self.curriculum: Uniform = imports.build(recipe, (forward, yaw))
+        if heading and isinstance(self.curriculum, Grid):
             raise InputError("The grid curriculum chooses yaw rates, which commands.heading would replace. Use one.")
         self.lateral, self.yaw, self.heading = lateral, yaw, heading
         self.period = round(seconds / CONTROL_SECONDS)

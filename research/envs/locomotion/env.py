@@ -40,11 +40,11 @@ class Locomotion(VectorEnv):
         highest_start_level: Of that curriculum.
         height_scan: Observe 187 heights of the ground. By default, if any training terrain is not flat.
         clock_hz: Observe the sine and cosine of a clock, which the terms `trot` and `foot_lift` follow.
-        noise: Multiplies the observation noise.
+        noise_scale: Multiplies the observation noise.
         friction: The lowest and highest coefficient. Each episode has its own.
         push_seconds: The time between pushes.
         push_speed: A push sets each planar velocity within ± this.
-        grid: The arguments of `EvaluationGrid`.
+        evaluation_grid: The arguments of `EvaluationGrid`.
         evaluation: Play the grid's trials in turn, from a standing start, without curricula.
         threads: For physics. With 0, one for each core. Results do not depend on it.
     """
@@ -62,19 +62,20 @@ class Locomotion(VectorEnv):
         highest_start_level: int = 5,
         height_scan: bool | None = None,
         clock_hz: float | None = None,
-        noise: float = 1.0,
+        noise_scale: float = 1.0,
         friction: Sequence[float] = (0.5, 1.25),
         push_seconds: float = 15.0,
         push_speed: float = 1.0,
         episode_seconds: float = 20.0,
-        grid: Mapping[str, Any] | None = None,
+        evaluation_grid: Mapping[str, Any] | None = None,
         evaluation: bool = False,
         threads: int = 0,
         render_mode: str | None = None,
     ) -> None:
         check_range(1, MAX_ROBOTS, num_envs=num_envs)
         check_range(1, 100, terrain_levels=terrain_levels)
-        check_range(0, noise=noise, push_speed=push_speed, threads=threads, highest_start_level=highest_start_level)
+        check_range(0, noise_scale=noise_scale, push_speed=push_speed, threads=threads)
+        check_range(0, highest_start_level=highest_start_level)
         check_range(CONTROL_SECONDS, 1e6, push_seconds=push_seconds, episode_seconds=episode_seconds)
         if np.shape(friction) != (2,) or not 0 < friction[0] <= friction[1] < np.inf:
             raise InputError(f"friction must be [lowest, highest], both above 0, not {friction}.")
@@ -85,9 +86,8 @@ class Locomotion(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": ["rgb_array"]}
         self.metadata["render_fps"] = round(1 / CONTROL_SECONDS)
         self.robot: Robot = _build(Robot, "robot", robot)
-        self.grid: EvaluationGrid = _build(EvaluationGrid, "grid", grid)
+        self.grid: EvaluationGrid = _build(EvaluationGrid, "evaluation_grid", evaluation_grid)
         self.command_settings = commands
-        self.commands: Commands = _build(Commands, "commands", commands, num_envs)
         self.reward = Reward(SHAPED if rewards is None else rewards, clip_reward)
         if {"trot", "foot_lift"} & self.reward.terms.keys() and not clock_hz:
             raise InputError("The terms trot and foot_lift follow a clock. Set clock_hz: 2.5 suits a small robot.")
@@ -99,8 +99,8 @@ class Locomotion(VectorEnv):
         layout = self.grid.layout if evaluation else [(kind, each) for kind in kinds for each in difficulties.tolist()]
         frictions = np.linspace(friction[0], friction[1], FRICTIONS)
         self.physics = Physics(self.robot, Terrain(layout), frictions, num_envs, threads)
-        joints = len(self.robot.joints)
-        self.observer = Observer(joints, noise, bool(clock_hz), is_rough if height_scan is None else height_scan)
+        joints, height_scan = len(self.robot.joints), is_rough if height_scan is None else height_scan
+        self.observer = Observer(joints, noise_scale, bool(clock_hz), height_scan)
         self.episode_steps = round((self.grid.seconds if evaluation else episode_seconds) / CONTROL_SECONDS)
         self.push_steps = round(push_seconds / CONTROL_SECONDS)
         self.push_speed = push_speed if self.grid.pushes or not evaluation else 0
@@ -116,7 +116,7 @@ class Locomotion(VectorEnv):
     def _begin(self) -> None:
         count = self.num_envs
         self.levels = Levels(self.np_random, count, *self.level_settings)
-        self.commands = _build(Commands, "commands", self.command_settings, count)
+        self.commands: Commands = _build(Commands, "commands", self.command_settings, count)
         self.now, self.measures = Readings(self.physics), Measures(count)
         self.steps, self.ended = np.zeros(count, int), np.zeros(count, bool)
         self.trial = np.arange(count) - count
@@ -133,10 +133,12 @@ class Locomotion(VectorEnv):
         everyone = np.arange(self.num_envs)
         self._start_episodes(everyone)
         self.now.forget(everyone)
+        self.measures.forget(everyone)
         self.now.read_state(self.physics)
         self.ended = np.zeros(self.num_envs, bool)
-        if not self.evaluation:  # or all robots would be pushed, and run out of time, together
-            self.steps = self.np_random.integers(self.episode_steps, size=self.num_envs)
+        if not self.evaluation:
+            if self.num_envs > 1:  # or all would be pushed, and run out of time, together
+                self.steps = self.np_random.integers(self.episode_steps, size=self.num_envs)
             self.commands.steer(self.now)
         return self.observer(self.np_random, self.now, self.physics), {}
 
@@ -201,9 +203,8 @@ class Locomotion(VectorEnv):
         measures = self.measures.summary(now, self.episode_steps - self.steps, self.grid.area)
         measures |= {"diverged": diverged.astype(float), "crossed": np.where(terrain.has_edge[tiles], crossed, np.nan)}
         if self.evaluation:
-            measures |= dict(
-                zip(("command_forward", "command_lateral", "command_yaw"), now.command.T.copy(), strict=True)
-            )
+            forward, lateral, yaw = now.command.T
+            measures |= {"command_forward": forward, "command_lateral": lateral, "command_yaw": yaw}
             for tile in np.unique(tiles[self.ended & terrain.has_edge[tiles]]):
                 kind, difficulty = terrain.layout[tile]
                 measures[f"crossed_{kind}_{100 * difficulty:.0f}"] = np.where(tiles == tile, crossed, np.nan)

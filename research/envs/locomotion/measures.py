@@ -56,7 +56,7 @@ class EvaluationGrid:
 def _numbers(name: str, values: Sequence[float] | float) -> list[float]:
     listed = list(values) if isinstance(values, list | tuple) else [values]
     if not listed or not all(isinstance(each, int | float) and math.isfinite(each) for each in listed):
-        raise InputError(f"grid.{name} must be a list of numbers, not {values!r}.")
+        raise InputError(f"evaluation_grid.{name} must be a list of numbers, not {values!r}.")
     return listed  # type: ignore[return-value]
 
 

@@ -10,7 +10,7 @@ LARGEST = 100.0
 
 
 class Observer:
-    def __init__(self, joints: int, noise: float, clock: bool, height_scan: bool) -> None:
+    def __init__(self, joints: int, noise_scale: float, clock: bool, height_scan: bool) -> None:
         parts = [  # size, scale, and noise before scaling
             (3, 2.0, 0.1),  # velocity
             (3, 0.25, 0.2),  # angular velocity
@@ -25,7 +25,7 @@ class Observer:
         ]
         sizes, scales, noises = zip(*parts, strict=True)
         self.scale = np.repeat(scales, sizes).astype(np.float32)
-        self.noise_width = 2 * noise * self.scale * np.repeat(noises, sizes).astype(np.float32)
+        self.noise_width = 2 * noise_scale * self.scale * np.repeat(noises, sizes).astype(np.float32)
         self.clock, self.height_scan = clock, height_scan
 
     def __call__(self, random: np.random.Generator, now: Readings, physics: Physics) -> np.ndarray:

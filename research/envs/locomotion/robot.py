@@ -18,7 +18,7 @@ NET_FORCE = [1 << int(mujoco.mjtConDataField.mjCONDATA_FORCE), 3, 1]  # a contac
 
 
 class Robot:
-    """One floating base, and hinges that each have one actuator. Any ground in the file is left out.
+    """One floating base, and hinges that each have one actuator. Any ground or scenery is left out.
 
     Args:
         mjcf: The file. By default, the project's quadruped.
@@ -83,9 +83,11 @@ class Robot:
     def _bare_spec(self) -> mujoco.MjSpec:
         name = str(self.path.with_suffix(".xml"))  # MuJoCo reads no other ending, and finds includes from this folder
         spec = mujoco.MjSpec.from_file(name, include={name: self.text.encode()})
+        fixed = [body for body in spec.worldbody.bodies if not body.find_all("joint")]
         ground = {geom.name for geom in spec.worldbody.geoms}
+        ground |= {geom.name for body in fixed for geom in body.find_all("geom")}
         pairs = [pair for pair in spec.pairs if {pair.geomname1, pair.geomname2} & ground]
-        for element in (*spec.sensors, *pairs, *spec.worldbody.geoms):
+        for element in (*spec.sensors, *pairs, *spec.worldbody.geoms, *fixed):
             spec.delete(element)
         return spec
 

@@ -48,10 +48,9 @@ class ActionHead(nn.Module):
             self.noise_shape: tuple[int, ...] = self.output.packed_shape
         else:
             self.output, self.noise_shape = linear(width, 2 * self.size, POLICY_OUTPUT_SCALE), (self.size,)
-            for name, values in zip(
-                ("centre", "radius"), centre_and_radius(action["low"], action["high"]), strict=True
-            ):
-                self.register_buffer(name, values, persistent=False)
+            centre, radius = centre_and_radius(action["low"], action["high"])
+            self.register_buffer("centre", centre, persistent=False)
+            self.register_buffer("radius", radius, persistent=False)
 
     def forward(self, features: Tensor, allowed: Tensor | None = None) -> Distribution:
         if not self.classes:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from research.errors import InputError
-from research.nets.encoder import as_vector
+from research.nets.encoder import as_vector, vector_size
 from research.nets.world.layers import BLOCKS, Activation, BlockLinear, convolution, dense, linear
 from research.nets.world.state_space import Latent
 from research.ops.symlog import symexp, symlog
@@ -33,10 +33,6 @@ def _split(spec: Spec) -> tuple[dict[str, Entry], dict[str, Entry]]:
                 "Shrink it, usually to 64 × 64, with a wrapper such as gymnasium.wrappers.ResizeObservation."
             )
     return images, {name: entry for name, entry in entries.items() if name not in images}
-
-
-def _size(entry: Entry) -> int:
-    return sum(entry.get("classes") or entry["shape"])
 
 
 def _channels(width: int) -> list[int]:
@@ -71,7 +67,7 @@ class ObservationEncoder(nn.Module):
             stages = zip([entry["shape"][0], *channels], channels, strict=False)
             layers = [(convolution(old, new), nn.MaxPool2d(2), Activation(new, of_images=True)) for old, new in stages]
             self.convolutions.append(nn.Sequential(*(layer for stage in layers for layer in stage)))
-        self.dense = dense(sum(map(_size, self.vectors.values())), width, layers=3) if self.vectors else None
+        self.dense = dense(sum(map(vector_size, self.vectors.values())), width, layers=3) if self.vectors else None
         self.features = sum(channels[-1] * math.prod(_grid(entry)) for entry in self.images.values())
         self.features += width * bool(self.vectors)
 
@@ -118,7 +114,7 @@ class ObservationDecoder(nn.Module):
     def __init__(self, spec: Spec, width: int, features: int, use_symlog: bool) -> None:
         super().__init__()
         (self.images, self.vectors), self.use_symlog = _split(spec), use_symlog
-        stochastic_size, self.sizes = features - BLOCKS * width, [_size(entry) for entry in self.vectors.values()]
+        stochastic_size, self.sizes = features - BLOCKS * width, list(map(vector_size, self.vectors.values()))
         self.decoders = nn.ModuleList(ImageDecoder(entry, width, stochastic_size) for entry in self.images.values())
         self.dense = nn.Sequential(*dense(features, width, 3), linear(width, sum(self.sizes))) if self.sizes else None
 
