@@ -38,7 +38,7 @@ class Typed(str):
     def guess(self) -> Any:
         """YAML's reading, if there is one. It serves to compare values before their types are known."""
         try:
-            return parse_yaml(self, "")
+            return parse_yaml(str(self), "")
         except InputError:
             return str(self)
 
@@ -47,7 +47,7 @@ class Typed(str):
         options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
         admitted = {get_origin(each) or each for each in options}
         if str not in admitted:
-            return parse_yaml(self, f"--{key}")
+            return parse_yaml(str(self), f"--{key}")
         return self.guess() if type(self.guess()) in admitted - {str} else str(self)
 
 
