@@ -35,20 +35,21 @@ RECIPE_KEYS = ("class_path", "init_args")
 class Typed(str):
     """A value as it was typed on a command line. Only its setting's type says whether it is text or YAML."""
 
-    def guess(self) -> Any:
-        """YAML's reading, if there is one. It serves to compare values before their types are known."""
-        try:
-            return parse_yaml(str(self), "")
-        except InputError:
-            return str(self)
-
     def read(self, key: str, hint: Any) -> Any:
         """Where the type `hint` admits text, the value stays text, unless YAML reads it as another admitted type."""
         options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
         admitted = {get_origin(each) or each for each in options}
         if str not in admitted:
             return parse_yaml(str(self), f"--{key}")
-        return self.guess() if type(self.guess()) in admitted - {str} else str(self)
+        return guess if type(guess := guessed(self)) in admitted - {str} else str(self)
+
+
+def guessed(value: Any) -> Any:
+    """A typed value as YAML reads it, if it can. This serves to compare values before their types are known."""
+    try:
+        return parse_yaml(str(value), "") if isinstance(value, Typed) else value
+    except InputError:
+        return str(value)
 
 
 @functools.cache

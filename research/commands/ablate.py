@@ -4,9 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from research.commands.options import parse_value, parse_with_overrides
+from research.commands.study_options import (
+    add_study_options,
+    match_variant,
+    raise_problems,
+    split_all,
+    split_values,
+    study_options,
+)
 from research.errors import InputError, check_range
 from research.overrides import full_key
-from research.studies.arguments import add_study_options, match_variant, raise_problems, split_all, split_values
 from research.studies.design import DEFAULT_SEEDS, Design, Overrides, Tier, read_design
 
 
@@ -20,11 +27,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--tier", metavar="T", help="which tier of a study.yaml")
     add_study_options(parser)
     options, overrides = parse_with_overrides(parser, arguments)
-    check_range(1, jobs=options.jobs)
     check_range(0, 2**31, seed=options.seed)
 
     from research.studies import grid
-    from research.studies.study import Options, Study
+    from research.studies.study import Study
 
     varied = [_axis(text) for text in options.vary]
     grid.check_varied([key for key, _ in varied], overrides)
@@ -41,23 +47,22 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     seeds = seeds and [options.seed + seed for seed in seeds]
     keys = [*axes, *[tier.name] * (len(design.tiers) > 1), *["smoke"] * options.smoke]
     out = Path(options.out or grid.default_folder("ablate", options.configs, overrides, keys)).expanduser()
-    tasks = split_all(options.tasks or [])
-    chosen = Options(options.jobs, options.smoke, tasks, seeds, options.index, options.keep_replay, later)
-    study = Study(design, tier, out, chosen)
+    study = Study(design, tier, out, study_options(options, seeds=seeds, overrides=later))
     if options.dry_run:
         print(study.describe(study.plan()))
         return
+
+    # Imported now, while the fork server is still importing torch.
+    from research.studies.analysis import Analysis
+    from research.studies.report import print_report, write_report
+    from research.studies.results import gather
+
     study.require_hardware()
     problems = study.run(study.plan())
     if options.index is not None:
         raise_problems(problems)
         print(f"Run {options.index} is done. When all are, compare them with: research report {out}")
         return
-
-    from research.studies.analysis import Analysis
-    from research.studies.report import print_report, write_report
-    from research.studies.results import gather
-
     analysis = Analysis(gather([out]))
     print_report(analysis, out, write_report(analysis, out))
     raise_problems(problems)

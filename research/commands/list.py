@@ -1,5 +1,4 @@
 import argparse
-import ast
 import textwrap
 from pathlib import Path
 
@@ -34,5 +33,5 @@ def _entry(name: str, text: str) -> None:
 def _methods() -> dict[str, str]:
     """Read from the source, since importing a method imports torch."""
     paths = {name: Path(methods.__file__).with_name(f"{home}.py") for name, home in methods.HOMES.items()}
-    texts = {name: ast.get_docstring(ast.parse(path.read_bytes())) for name, path in paths.items() if path.exists()}
-    return {name: " ".join((text or "").partition("\n\n")[0].split()) for name, text in texts.items()}
+    docstrings = {name: path.read_text(encoding="utf-8").split('"""')[1] for name, path in paths.items()}
+    return {name: " ".join(text.partition("\n\n")[0].split()) for name, text in docstrings.items()}

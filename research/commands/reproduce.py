@@ -3,9 +3,10 @@ import sys
 from pathlib import Path
 
 from research.commands.options import count
-from research.errors import InputError, check_range
-from research.studies.arguments import add_study_options, raise_problems, split_all
+from research.commands.study_options import add_study_options, raise_problems, split_all, study_options
+from research.errors import InputError
 from research.studies.design import Design, Tier, read_design
+from research.studies.formats import check_target
 from research.studies.reproductions import find_reproduction, load_hooks
 
 
@@ -20,7 +21,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     add("--rerun-inconclusive", action="store_true", help="run inconclusive claims once more, on fresh seeds")
     add("--publish", nargs="?", const="results", metavar="DIR", help="copy the results to DIR/NAME/TIER (results/)")
     options = parser.parse_args(arguments)
-    check_range(1, jobs=options.jobs)
     options.data = options.data and options.data.expanduser()
     if options.data and not options.data.is_dir():
         raise InputError(f"--data names {options.data}, which is not a folder.")
@@ -45,9 +45,6 @@ def _target(options: argparse.Namespace, design: Design, tier: Tier) -> Path | N
     for name in ("smoke", "tasks", "seeds", "steps", "index"):
         if getattr(options, name) is not None and getattr(options, name) is not False:
             raise InputError(f"--publish takes a whole tier as it is stated, so it cannot go with --{name}.")
-
-    from research.studies.publish import check_target
-
     check_target(target := Path(options.publish).expanduser() / design.name / tier.name)
     return target
 
@@ -56,18 +53,24 @@ def _reproduce(
     design: Design, tier: Tier, folder: Path, options: argparse.Namespace, out: Path, target: Path | None
 ) -> int:
     from research.studies.claims import read_claims
-    from research.studies.study import Options, Study
+    from research.studies.study import Study
 
     if not (folder / "expected.csv").exists():
         raise InputError(f"{folder} has no expected.csv. For a study without claims, use research ablate.")
     claims = [claim for claim in read_claims(folder / "expected.csv", design) if claim.tier == tier.name]
     overrides = [("steps", options.steps)] if options.steps else []
-    chosen = Options(options.jobs, options.smoke, options.tasks, options.seeds, options.index, options.keep_replay)
-    chosen.overrides, chosen.data = overrides, options.data
-    study = Study(design, tier, out, chosen, claims)
+    study = Study(design, tier, out, study_options(options, overrides=overrides, data=options.data), claims)
     if options.dry_run:
         print(study.describe(study.plan(compare=False)))
         return 0
+
+    # Imported now, while the fork server is still importing torch.
+    from research.studies.analysis import Analysis
+    from research.studies.publish import publish_study
+    from research.studies.report import print_report, write_report
+    from research.studies.results import gather
+    from research.studies.verdicts import all_reproduced, to_rerun
+
     study.require_hardware()
     hooks = load_hooks(folder)
     prepared = hooks["prepare"](options, study.data_folder()) if "prepare" in hooks else None
@@ -76,13 +79,6 @@ def _reproduce(
         raise_problems(problems)
         print(f"Run {options.index} is done. When all are, judge them with: research report {out}")
         return 0
-
-    from research.studies.analysis import Analysis
-    from research.studies.publish import publish_study
-    from research.studies.report import print_report, write_report
-    from research.studies.results import gather
-    from research.studies.verdicts import all_reproduced, to_rerun
-
     if again := to_rerun(gather([out]), options.rerun_inconclusive):
         problems |= study.run(study.rerun_jobs(again))
     analysis = Analysis(gather([out]))

@@ -3,10 +3,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from research.commands.options import count, parse_with_overrides
-from research.errors import InputError, RunError, check_range
+from research.commands.study_options import raise_problems
+from research.errors import InputError, RunError
 from research.files import dump_yaml, write_text
 from research.sheets import write_sheet
-from research.studies.arguments import raise_problems
+from research.studies import processes
 from research.studies.design import Design, Tier, check_size
 
 
@@ -20,13 +21,13 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--batch", type=count, default=4, metavar="N", help="trials of a config that are chosen at once (4)")
     add("--lower-is-better", action="store_true")
     add("--out", metavar="DIR", help="by default under runs/. The same folder continues")
-    add("--jobs", type=int, metavar="N", help="runs at once; by default what the cores or GPUs can take")
+    add("--jobs", type=count, metavar="N", help="runs at once; by default what the cores or GPUs can take")
     options, overrides = parse_with_overrides(parser, arguments)
-    check_range(1, jobs=options.jobs)
     check_size(len(options.configs) * (options.trials * options.trial_seeds + 2 * options.seeds))
     if any(key in ("seed", "seed_everything") for key, _ in overrides):
         raise InputError("A search chooses its own seeds. Use --trial-seeds and --seeds for how many.")
 
+    processes.start()  # it imports torch while the rest is imported here
     from research.studies import grid
     from research.studies.analysis import Analysis
     from research.studies.manifest import Manifest, check_ours, folder_name, save_manifest
@@ -41,11 +42,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     spaces = read_spaces(Path(options.space).expanduser(), [cell.variant for cell in cells])
     for space in spaces.values():
         grid.check_varied(list(space), overrides)
-    out = Path(
-        options.out or grid.default_folder("tune", [*options.configs, options.space], overrides, [])
-    ).expanduser()
+    default = grid.default_folder("tune", [*options.configs, options.space], overrides, [])
+    out = Path(options.out or default).expanduser()
     check_ours(out)
-    search = Search(cells, spaces, out / "search", Options(options.jobs))
+    search = Search(cells, spaces, out / "search", Options(jobs=options.jobs))
     measure = search.check()
     lower_is_better = options.lower_is_better or measure.is_cost
     save_manifest(out, Manifest("tuning", "Tuning", "tuned"))
@@ -61,7 +61,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     # The winner's score in the search is the luckiest of many, so only these runs say how good it is.
     tier = Tier("tuned", [*cells, *(search.cell(winners[cell.variant], fresh_seeds) for cell in cells)])
     design = Design("tuning", f"The best of {options.trials} trials, on fresh seeds", {tier.name: tier})
-    study = Study(design, tier, out, Options(options.jobs))
+    study = Study(design, tier, out, Options(jobs=options.jobs))
     problems = study.run(study.plan())
     results = gather([out])
     results = Results(results.manifest, [run for run in results.runs if run.variant in study.manifest.planned])

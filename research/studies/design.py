@@ -9,8 +9,8 @@ from research.errors import InputError, check_choice, check_positive
 from research.files import read_yaml
 from research.overrides import find_config, flatten, full_key
 from research.sheets import plain_text, read_sheet
+from research.studies.formats import FORMAT, check_format
 
-FORMAT = 1
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = 3
 SECTIONS = ("model", "data", "trainer", "run", "score")
@@ -64,10 +64,9 @@ class Design:
 def read_design(path: Path) -> Design:
     raw, folder = read_yaml(path), path.resolve().parent
     name = folder.name if path.stem == "study" else path.stem
+    check_format(path, raw.get("format", FORMAT))
     try:
         _check_keys(raw, STUDY_KEYS)
-        if raw.get("format", FORMAT) != FORMAT:
-            raise InputError(f"It has format {raw['format']!r}, and this version reads {FORMAT}. Upgrade it.")
         tiers = _mapping(raw.get("tiers"), "tiers") or {"main": None}
         built = {key: _tier(key, _inherit(raw, tier, TIER_KEYS), folder) for key, tier in tiers.items()}
     except InputError as error:
@@ -130,17 +129,18 @@ def _tier(name: str, raw: dict[str, Any], folder: Path) -> Tier:
         seen.add((cell.variant, cell.task))
     tier = Tier(name, cells, str(raw.get("cost") or ""), str(raw.get("device", DEVICES.get(name, "auto"))))
     check_choice("device", tier.device, ("cpu", "gpu", "auto"))
-    preload = raw.get("preload") or []
-    tier.preload = [str(name) for name in (preload if isinstance(preload, list) else [preload])]
+    tier.preload, tier.curves = _names(raw.get("preload")), _names(raw.get("curves"))
     tier.jobs_per_gpu = max(1, int(_positive(raw, "jobs_per_gpu") or 1))
     if raw.get("baseline") is not None:
         tier.baseline = str(raw["baseline"])
         check_choice("baseline", tier.baseline, {cell.variant for cell in cells})
-    curves = raw.get("curves") or []
-    tier.curves = [str(each) for each in (curves if isinstance(curves, list) else [curves])]
     if raw.get("references"):
         tier.references = read_references(folder / str(raw["references"]))
     return tier
+
+
+def _names(raw: Any) -> list[str]:
+    return [str(each) for each in raw] if isinstance(raw, list) else [str(raw)] if raw else []
 
 
 def read_references(path: Path) -> dict[str, list[float]]:

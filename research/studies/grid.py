@@ -12,7 +12,7 @@ from typing import Any
 
 from research.errors import InputError
 from research.files import read_yaml
-from research.overrides import find_config, full_key
+from research.overrides import find_config, full_key, guessed
 from research.studies.design import DEFAULT_SEEDS, Cell, Overrides, check_size, default_task
 from research.studies.manifest import learning_settings
 
@@ -53,7 +53,8 @@ def cross(cells: list[Cell], axes: Axes, seeds: list[int] | None, keep_names: bo
         chosen = dict(zip(axes, texts, strict=True))
         names = [cell.variant] * (keep_names or not axes) + [f"{key}={text}" for key, text in chosen.items()]
         overrides = cell.overrides + [(key, axes[key][text]) for key, text in chosen.items()]
-        crossed.append(replace(cell, variant=" ".join(names), overrides=overrides))
+        seconds = None if axes else cell.seconds  # a varied setting may change the time
+        crossed.append(replace(cell, variant=" ".join(names), overrides=overrides, seconds=seconds))
     return crossed
 
 
@@ -70,7 +71,7 @@ def check_varied(keys: Sequence[str], overrides: Overrides) -> None:
 
 def default_folder(command: str, names: Sequence[str], overrides: Overrides, keys: Sequence[str]) -> Path:
     """The same for more seeds, values or environments, so that those continue it, and another for other settings."""
-    settings = learning_settings({full_key(key): value for key, value in overrides})
+    settings = learning_settings({full_key(key): guessed(value) for key, value in overrides})
     sources = [str(Path(name).resolve()) if Path(name).exists() else name for name in names]
     digest = hashlib.sha256(json.dumps([sources, settings, keys], sort_keys=True).encode()).hexdigest()[:6]
     first = Path(names[0]).stem if Path(names[0]).exists() else names[0]

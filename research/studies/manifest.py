@@ -12,9 +12,9 @@ import filelock
 from research.errors import InputError
 from research.files import write_text
 from research.overrides import FREE_KEYS, changed_settings, flatten
+from research.studies.formats import FORMAT, MANIFEST, read_study
 
-FORMAT = 1
-MANIFEST, LOCK = "study.json", ".study.lock"
+LOCK = ".study.lock"
 RERUN_OFFSET = 10_000
 RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 
@@ -39,11 +39,19 @@ class Group:
     seconds: float | None = None
     chosen: list[str] | None = None  # the config's keys that are not at their defaults
 
+    @property
+    def name(self) -> str:
+        return f"{self.variant} on {self.task}"
+
     def run_folder(self, out: Path, seed: int) -> Path:
         return out / "runs" / folder_name(self.variant) / folder_name(self.task) / f"seed-{seed}"
 
     def log_file(self, out: Path, seed: int) -> Path:
         return out / "logs" / folder_name(self.variant) / folder_name(self.task) / f"seed-{seed}.log"
+
+    def error_file(self, out: Path, seed: int) -> Path:
+        """For a job that crashed, or failed before its run began, and so could not say why in its summary."""
+        return self.log_file(out, seed).with_suffix(".error")
 
 
 @dataclass
@@ -102,14 +110,12 @@ def differences(old: Group, new: Group) -> list[str]:
 
 def read_manifest(out: Path) -> Manifest | None:
     """None unless the folder holds one of our studies."""
-    try:
-        raw = json.loads((out / MANIFEST).read_bytes())
-        version = raw.pop("study_format")
-        if version <= FORMAT:
-            return Manifest(**raw | {"groups": [Group(**group) for group in raw["groups"]]})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    if (raw := read_study(out)) is None:
         return None
-    raise InputError(f"{out} has format {version}, and this version reads up to {FORMAT}. Upgrade it.")
+    try:
+        return Manifest(**raw | {"groups": [Group(**group) for group in raw["groups"]]})
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{out / MANIFEST} is damaged ({error}).") from error
 
 
 def check_ours(out: Path) -> None:

@@ -6,10 +6,10 @@ from html import escape
 from pathlib import Path
 
 from research.studies.analysis import Analysis
+from research.studies.formats import FORMAT, REPORT_MARK
 from research.studies.intervals import number
 from research.studies.tables import Table
 
-MARK = '<meta name="generator" content="research report, format 1">'
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 MEDIA_COUNT, MEDIA_BYTES, MEDIA_CHARACTERS = 24, 20_000_000, 4_000
 STYLE = """
@@ -159,7 +159,8 @@ def page(analysis: Analysis, figures: dict[Path, str]) -> str:
         _section("Runs that did not finish with a score", _problem_table(analysis)),
         _section("Provenance", _origin_table(analysis)),
     ]
-    head = f'<meta charset="utf-8">{MARK}<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+    head = f'<meta charset="utf-8">{REPORT_MARK.format(FORMAT)}'
+    head += f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
     head += f'<meta name="viewport" content="width=device-width"><title>{escape(manifest.title)}</title>'
     content = "\n".join(filter(None, body))
     return (

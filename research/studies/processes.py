@@ -2,14 +2,16 @@
 
 import atexit
 import contextlib
+import math
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +37,20 @@ def handling_stop_signals(handler: Any) -> Iterator[None]:
             signal.signal(number, old)
 
 
-def _context() -> Any:
-    """A fork server pays for imports once. Forking is unsafe on macOS, and absent on Windows."""
+def start(preload: Sequence[str] = ()) -> Any:
+    """The context that workers start in. Its fork server pays for imports once, while the caller goes on.
+
+    Forking is unsafe on macOS, and absent on Windows.
+    """
     method = os.environ.get("RESEARCH_START_METHOD", "forkserver" if sys.platform == "linux" else "spawn")
     if method == "forkserver":
         from multiprocessing import forkserver
 
         multiprocessing.set_forkserver_preload(["research.studies.preload"])
+        os.environ[PRELOAD] = " ".join(preload)
         with handling_stop_signals(signal.SIG_IGN):  # inherited, so a signal to the whole group spares the server
             forkserver.ensure_running()
+        del os.environ[PRELOAD]
         atexit.unregister(_end_fork_server)
         atexit.register(_end_fork_server)
     return multiprocessing.get_context(method)
@@ -67,7 +74,7 @@ class Worker:
     def __init__(self, function: str, arguments: tuple, log: Path | None = None, **environment: str) -> None:
         self.pipe, far_end = multiprocessing.Pipe(duplex=False)
         setup = (far_end, function, arguments, str(log or os.devnull), dict(os.environ) | environment)
-        self.process = _context().Process(target=_serve, args=setup)
+        self.process = start().Process(target=_serve, args=setup)
         self.process.start()
         far_end.close()
         self.share = 0.0
@@ -106,27 +113,47 @@ class Worker:
         self.pipe.close()
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """Wait for one worker, and return its result or raise its error."""
-    worker = Worker(function, arguments)
+def run_together(function: str, calls: Sequence[tuple], limit_seconds: float = math.inf) -> list[Worker]:
+    """Wait for one worker for each of `calls`. One that outlasts the limit is ended, and has no outcome."""
+    workers: list[Worker] = []
     try:
         with handling_stop_signals(_interrupt):
-            while worker.outcome is None:
-                worker.pipe.poll(0.2)
-                worker.poll()
+            workers.extend(Worker(function, arguments) for arguments in calls)
+            deadline = time.monotonic() + limit_seconds
+            while (running := [each for each in workers if each.outcome is None]) and time.monotonic() < deadline:
+                connection.wait([each.pipe for each in running], 0.2)
+                for worker in running:
+                    worker.poll()
     finally:
-        if worker.outcome is None:
-            worker.kill()
+        for worker in workers:
+            if worker.outcome is None:
+                worker.kill()
+    return workers
+
+
+def _result(worker: Worker) -> Any:
     if worker.outcome != "done":
         raise (InputError if worker.outcome == "refused" else RunError)(worker.result)
     return worker.result
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Wait for one worker, and return its result or raise its error."""
+    return _result(*run_together(function, [arguments]))
+
+
+def call_in_parts(function: str, items: Sequence[Any], workers: int) -> list[Any]:
+    """Share `items` out among up to that many workers, and join any lists that they return."""
+    size = math.ceil(len(items) / workers)
+    parts = [(items[first : first + size],) for first in range(0, len(items), size)]
+    return [each for worker in run_together(function, parts) for each in _result(worker) or ()]
 
 
 def _interrupt(number: int, frame: Any) -> None:
     raise Interrupted(f"Stopped by {signal.Signals(number).name}. The same command continues.")
 
 
-def _serve(pipe: Connection, function: str, arguments: tuple, log: str, environment: dict[str, str]) -> None:
+def _serve(pipe: connection.Connection, function: str, arguments: tuple, log: str, environment: dict[str, str]) -> None:
     if hasattr(os, "setsid"):
         os.setsid()  # a group of its own: the study alone relays signals, and can end all that the job starts
     threading.Thread(target=_end_with_parent, daemon=True).start()

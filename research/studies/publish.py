@@ -12,21 +12,14 @@ from PIL import Image
 from research.errors import InputError, RunError
 from research.sheets import sheet_text
 from research.studies.analysis import Analysis
-from research.studies.manifest import MANIFEST
+from research.studies.formats import FORMAT, MANIFEST, PROVENANCE, check_target, read_provenance
 from research.studies.report import CURVE_COLUMNS, curve_rows, score_rows
 from research.studies.scoreboard import write_scoreboard
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 MAX_BYTES = 290_000
-PROVENANCE = "provenance.json"
 ORIGIN_KEYS = ("commit", "versions", "hardware")
-
-
-def check_target(target: Path) -> None:
-    if target.is_file() or (target.is_dir() and any(target.iterdir()) and not (target / PROVENANCE).is_file()):
-        raise InputError(f"{target} exists and was not written by --publish, so it is left alone.")
 
 
 def publish_study(analysis: Analysis, out: Path, images: list[Path], target: Path) -> None:
@@ -51,8 +44,9 @@ def publish_study(analysis: Analysis, out: Path, images: list[Path], target: Pat
     facts = {
         "runs": len(results.runs),
         "train_seconds": round(sum(run.summary["train_seconds"] for run in results.runs)),
+        "reruns": manifest.reruns,
+        "origins": [each | {"runs": origins.count(each)} for each in distinct],
     }
-    facts |= {"reruns": manifest.reruns, "origins": [each | {"runs": origins.count(each)} for each in distinct]}
     _write(target, files, manifest.name, manifest.tier, facts)
     write_scoreboard(target.parents[1])
 
@@ -93,11 +87,11 @@ def _write(target: Path, files: dict[str, bytes], name: str, tier: str, facts: d
     provenance |= {"date": datetime.date.today().isoformat(), **facts, "files": sorted(files)}
     try:
         target.mkdir(parents=True, exist_ok=True)
-        earlier = json.loads((target / PROVENANCE).read_bytes())["files"] if (target / PROVENANCE).exists() else []
+        earlier = (read_provenance(target) or {}).get("files", [])
         for path in target.iterdir():
             if path.name in earlier:
                 path.unlink()
         for file, content in ({PROVENANCE: (json.dumps(provenance, indent=2) + "\n").encode()} | files).items():
             (target / file).write_bytes(content)
-    except (OSError, ValueError, KeyError) as error:
+    except OSError as error:
         raise InputError(f"Cannot publish to {target}: {error}.") from error

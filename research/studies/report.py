@@ -13,8 +13,9 @@ from research.files import write_text
 from research.sheets import write_sheet
 from research.studies import figures
 from research.studies.analysis import CURVE_POINTS, Analysis, thin
+from research.studies.formats import REPORT, holds_report
 from research.studies.manifest import folder_name, read_manifest
-from research.studies.page import MARK, aggregate_table, comparison_table, page, scoring_note
+from research.studies.page import aggregate_table, comparison_table, page, scoring_note
 from research.studies.results import Results
 from research.studies.tables import Table, for_terminal
 
@@ -26,13 +27,8 @@ FigureHook = Callable[[Results], Mapping[str, Figure]]
 
 def check_destination(out: Path) -> None:
     """A report goes into a study's folder, over an earlier report, or into an empty folder."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())) or read_manifest(out):
-        return
-    if (out / "report.html").is_file():
-        with (out / "report.html").open("rb") as file:
-            if MARK.encode() in file.read(500):
-                return
-    raise InputError(f"{out} exists and is not a study or a report, so it is left alone. Choose another --out.")
+    if out.exists() and (out.is_file() or any(out.iterdir())) and not (read_manifest(out) or holds_report(out)):
+        raise InputError(f"{out} exists and is not a study or a report, so it is left alone. Choose another --out.")
 
 
 def score_rows(analysis: Analysis, out: Path) -> tuple[list[str], list[dict[str, Any]]]:
@@ -62,7 +58,7 @@ def curve_rows(analysis: Analysis, points: int = CURVE_POINTS) -> Iterator[dict[
             yield dict(zip(CURVE_COLUMNS, cells, strict=True))
 
 
-def write_verdicts(analysis: Analysis, out: Path) -> None:
+def _write_verdicts(analysis: Analysis, out: Path) -> None:
     rows = [verdict.row() for verdict in analysis.verdicts]
     write_sheet(out / "verdicts.csv", list(rows[0]) if rows else ["claim", "verdict"], rows)
 
@@ -91,12 +87,12 @@ def write_report(analysis: Analysis, out: Path, hook: FigureHook | None = None) 
     check_destination(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        write_text(out / "report.html", page(analysis, {}))  # marks the folder as ours, should the rest be cut short
+        write_text(out / REPORT, page(analysis, {}))  # marks the folder as ours, should the rest be cut short
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
     write_sheet(out / "scores.csv", *score_rows(analysis, out))
     write_sheet(out / "curves.csv", CURVE_COLUMNS, curve_rows(analysis))
-    write_verdicts(analysis, out)
+    _write_verdicts(analysis, out)
     _write_table(analysis, out)
     captions: dict[Path, str] = {}
     with figures.style():
@@ -113,7 +109,7 @@ def write_report(analysis: Analysis, out: Path, hook: FigureHook | None = None) 
             if drawn:
                 figures.save(drawn, out / name)
                 captions[out / f"{name}.png"] = caption
-    write_text(out / "report.html", page(analysis, captions))
+    write_text(out / REPORT, page(analysis, captions))
     return list(captions)
 
 
@@ -159,4 +155,4 @@ def print_report(analysis: Analysis, out: Path, images: list[Path]) -> None:
     print()
     if images:
         print(f"Figure: {images[0]}")
-    print(f"Report: {out / 'report.html'}")
+    print(f"Report: {out / REPORT}")

@@ -17,6 +17,7 @@ from research.files import MAX_YAML_BYTES, parse_yaml, read_text
 from research.records import read_summary
 from research.sheets import read_sheet
 from research.studies.claims import Claim
+from research.studies.formats import check_table
 from research.studies.manifest import Manifest, learning_settings, read_manifest
 from research.studies.runs import Measure, Run
 
@@ -110,8 +111,8 @@ def _study_runs(studies: dict[Path, Manifest]) -> tuple[Manifest, list[Run]]:
     runs = []
     for group in merged.groups:
         for seed in [*group.seeds, *group.rerun_seeds]:
-            copies = [(group.run_folder(out, seed), group.log_file(out, seed)) for out in studies]
-            summaries = {path: _summary(path, log) for path, log in copies}
+            copies = [(group.run_folder(out, seed), group.error_file(out, seed)) for out in studies]
+            summaries = {path: _summary(path, error) for path, error in copies}
             path = max(summaries, key=lambda each: PROGRESS.index(summaries[each].get("status", "missing")))
             budget, rerun = group.config["data"]["steps"], seed in group.rerun_seeds
             if group.config["data"].get("epochs"):  # only the run knows how many updates those are
@@ -120,9 +121,8 @@ def _study_runs(studies: dict[Path, Manifest]) -> tuple[Manifest, list[Run]]:
     return merged, runs
 
 
-def _summary(run: Path, log: Path) -> dict[str, Any]:
-    """A job that crashed, or failed before its run began, could leave its error only beside its log."""
-    summary, error = read_summary(run) or {}, log.with_suffix(".error")
+def _summary(run: Path, error: Path) -> dict[str, Any]:
+    summary = read_summary(run) or {}
     if summary.get("status", "interrupted") == "interrupted" and error.exists():
         return summary | {"status": "failed", "error": error.read_text(encoding="utf-8")}
     return summary
@@ -173,6 +173,7 @@ def varying(settings: Sequence[dict[str, Any]]) -> list[str]:
 
 def _imported_runs(path: Path, ours: list[Run]) -> list[Run]:
     """Curves in the layout of our own `curves.csv`. They are scored as our runs on the same task are."""
+    check_table(path)
     required, numeric = ("variant", "task", "seed", "env_steps"), ("env_steps", "value", "train_seconds")
     points: dict[tuple[str, str, str], dict[str, list[tuple[float, float, float]]]] = {}
     taken = {(run.variant, run.task) for run in ours}

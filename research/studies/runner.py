@@ -32,7 +32,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        return f"{self.group.variant} on {self.group.task}, seed {self.seed}"
+        return f"{self.group.name}, seed {self.seed}"
 
     @property
     def folder(self) -> Path:
@@ -41,6 +41,10 @@ class Job:
     @property
     def log(self) -> Path:
         return self.group.log_file(self.out, self.seed)
+
+    @property
+    def error_file(self) -> Path:
+        return self.group.error_file(self.out, self.seed)
 
     @property
     def complete(self) -> bool:
@@ -68,7 +72,7 @@ class Machine:
     def _on_gpu(self, config: dict[str, Any]) -> bool:
         return bool(self.gpus) and config["trainer"]["accelerator"] != "cpu"
 
-    def ranks(self, config: dict[str, Any]) -> int:
+    def _ranks(self, config: dict[str, Any]) -> int:
         devices = config["trainer"]["devices"]
         if str(devices) in ("auto", "-1"):
             return len(self.gpus) if self._on_gpu(config) else 1
@@ -76,12 +80,12 @@ class Machine:
 
     def _cores(self, config: dict[str, Any]) -> int:
         actors = config["data"]["workers"] + config["data"]["asynchronous"]
-        return self.ranks(config) * max(config["run"]["threads"] or self.cores, actors)
+        return self._ranks(config) * max(config["run"]["threads"] or self.cores, actors)
 
     def place(self, config: dict[str, Any], running: list[Job]) -> list[str] | None:
         """The GPUs for a job that can start now, or None if it must wait."""
         load = Counter(gpu for job in running for gpu in job.gpus)
-        gpus = sorted(self.gpus, key=lambda gpu: load[gpu])[: self.ranks(config)] if self._on_gpu(config) else []
+        gpus = sorted(self.gpus, key=lambda gpu: load[gpu])[: self._ranks(config)] if self._on_gpu(config) else []
         if gpus and not isinstance(config["trainer"]["devices"], int):
             gpus = self.gpus  # it names its own, by their place among all that are visible
         if self.jobs:
@@ -93,8 +97,10 @@ class Machine:
         return gpus if fits or not running else None
 
     def side_by_side(self, config: dict[str, Any]) -> int:
-        slots = len(self.gpus) * self.jobs_per_gpu // self.ranks(config)
-        return self.jobs or max(1, slots if self._on_gpu(config) else self.cores // self._cores(config))
+        """How many such runs go on at full speed. More `jobs` than that only share the same hardware."""
+        slots = len(self.gpus) * self.jobs_per_gpu // self._ranks(config)
+        fitting = max(1, slots if self._on_gpu(config) else self.cores // self._cores(config))
+        return min(self.jobs or fitting, fitting)
 
 
 class Runner:
@@ -102,10 +108,12 @@ class Runner:
 
     def __init__(self, jobs: list[Job], machine: Machine, keep_replay: bool = False) -> None:
         self.machine, self.keep_replay, self.total = machine, keep_replay, len(jobs)
+        # Seed by seed, for early results; and the longest first, so that no core idles beside one at the end.
         self.waiting = [job for job in jobs if not job.complete]
+        self.waiting.sort(key=lambda job: (job.seed, -(job.group.seconds or 0)))
         self.running: dict[Job, Worker] = {}
         self.problems: dict[Job, str] = {}
-        self.took: dict[int, list[float]] = {}  # by the id of the group
+        self.took: dict[str, list[float]] = {}  # by the name of the group
         self.signal_name: str | None = None
         self.signalled_at = 0.0
 
@@ -141,10 +149,8 @@ class Runner:
                 return
             job.gpus, job.started = gpus, time.monotonic()
             job.log.parent.mkdir(parents=True, exist_ok=True)
-            job.log.with_suffix(".error").unlink(missing_ok=True)
-            distributed = self.machine.ranks(config) > 1 or config["trainer"]["num_nodes"] > 1
-            config_file = job.log.with_suffix(".yaml") if distributed else None
-            arguments = (config | {"seed": job.seed}, job.folder, config_file, self.keep_replay)
+            job.error_file.unlink(missing_ok=True)
+            arguments = (config | {"seed": job.seed}, job.folder, self.keep_replay)
             environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
             self.running[job] = Worker("train", arguments, job.log, **environment)
             del self.waiting[0]
@@ -158,19 +164,19 @@ class Runner:
                 continue
             del self.running[job]
             if worker.outcome == "done":
-                self.took.setdefault(id(job.group), []).append(time.monotonic() - job.started)
+                self.took.setdefault(job.group.name, []).append(time.monotonic() - job.started)
             elif not (self.signal_name and worker.outcome == "interrupted"):
                 progress.say(f"{job.name}: {worker.outcome}. {worker.result}")
             if worker.outcome in ("failed", "refused"):
-                write_text(job.log.with_suffix(".error"), worker.result)
+                write_text(job.error_file, worker.result)
             if worker.outcome not in ("done", "diverged"):
                 self.problems[job] = worker.result
 
     def _seconds_left(self) -> float | None:
         """From how long each group's runs have taken here; failing that, from its stated time or the other groups'."""
-        now, groups = time.monotonic(), {id(job.group): job.group for job in [*self.running, *self.waiting]}
+        now, groups = time.monotonic(), {job.group.name: job.group for job in [*self.running, *self.waiting]}
         seen = {
-            id(job.group): (now - job.started) / worker.share
+            job.group.name: (now - job.started) / worker.share
             for job, worker in self.running.items()
             if worker.share > (0.2 if job.group.seconds else 0.01)
         } | {key: fmean(seconds) for key, seconds in self.took.items()}
@@ -178,6 +184,6 @@ class Runner:
         whole = {key: seen.get(key) or group.seconds or typical or 0 for key, group in groups.items()}
         if not groups or not all(whole.values()):
             return None
-        left = [whole[id(job.group)] * (1 - worker.share) for job, worker in self.running.items()]
-        left += [whole[id(job.group)] for job in self.waiting]
+        left = [whole[job.group.name] * (1 - worker.share) for job, worker in self.running.items()]
+        left += [whole[job.group.name] for job in self.waiting]
         return max(sum(left) / max(len(self.running), 1), *left)

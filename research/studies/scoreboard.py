@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from research.files import write_text
 from research.sheets import unguard
+from research.studies.formats import check_table
 from research.studies.intervals import Interval, number
 from research.studies.tables import Table, for_markdown
 
@@ -25,6 +26,7 @@ VERDICTS = ("reproduced", "inconclusive", "not reproduced", "not comparable", "n
 def scoreboard(results: Path) -> str:
     counts, sections = [], []
     for path in sorted(results.glob("*/*/verdicts.csv")):
+        check_table(path)
         name, tier = path.parts[-3:-1]
         with path.open(encoding="utf-8", newline="") as file:
             rows = [{column: unguard(cell) for column, cell in row.items()} for row in csv.DictReader(file)]

@@ -1,7 +1,7 @@
 """One tier of a study, from its design and options to its runs. `reproduce`, `ablate` and `tune` share it."""
 
-import os
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from research.errors import InputError, check_choice
-from research.studies import processes
+from research.studies import costs, processes
 from research.studies.claims import Claim
 from research.studies.design import Cell, Design, Overrides, Tier, check_size
 from research.studies.manifest import RERUN_OFFSET, Group, Manifest, check_ours, merge_into, save_manifest
-from research.studies.progress import duration
 from research.studies.runner import Job, Machine, Runner
 
 SMOKE: Overrides = [("steps", 400), ("data.capacity", 20_000), ("run.eval_episodes", 1)]
@@ -25,10 +24,10 @@ def _with_data(value: Any, folder: Path) -> Any:
         return {key: _with_data(each, folder) for key, each in value.items()}
     if isinstance(value, list):
         return [_with_data(each, folder) for each in value]
-    return value.replace("{data}", str(folder)) if isinstance(value, str) else value
+    return type(value)(value.replace("{data}", str(folder))) if isinstance(value, str) else value
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Options:
     """Which part of a tier to run, and how."""
 
@@ -46,19 +45,26 @@ class Study:
     def __init__(self, design: Design, tier: Tier, out: Path, options: Options, claims: Sequence[Claim] = ()) -> None:
         self.design, self.tier, self.out, self.options = design, tier, out, options
         self.cells = self._select()
-        if tier.preload:
-            os.environ[processes.PRELOAD] = " ".join(tier.preload)
         check_size(count := sum(len(cell.seeds) for cell in self.cells))
         if options.index is not None and not 0 <= options.index < count:
             raise InputError(f"--index must be between 0 and {count - 1}, since there are {count} runs.")
         check_ours(out)
         self.manifest = Manifest(
-            design.name, design.title, tier.name, options.smoke, baseline=tier.baseline, curves=tier.curves
+            design.name,
+            design.title,
+            tier.name,
+            options.smoke,
+            changes=[f"--{key} {value}" for key, value in options.overrides],
+            baseline=tier.baseline,
+            curves=tier.curves,
+            references=tier.references,
+            claims=[asdict(claim) for claim in claims],
         )
-        self.manifest.references, self.manifest.claims = tier.references, [asdict(claim) for claim in claims]
-        self.manifest.changes = [f"--{key} {value}" for key, value in options.overrides]
         for cell in tier.cells:
             self.manifest.planned.setdefault(cell.variant, {})[cell.task] = cell.seeds
+        self.started = time.monotonic()
+        if self.cells:  # a benchmark starts its own processes
+            processes.start(tier.preload)
 
     def _select(self) -> list[Cell]:
         options, cells = self.options, self.tier.cells
@@ -73,11 +79,15 @@ class Study:
 
     @cached_property
     def machine(self) -> Machine:
-        gpus = 0 if self.tier.device == "cpu" else processes.call("describe_machine")["gpus"]
+        gpus = 0 if self.tier.device == "cpu" else processes.call("count_gpus")
         return Machine(gpus, self.options.jobs, self.tier.jobs_per_gpu)
 
+    @property
+    def _lacks_gpu(self) -> bool:
+        return self.tier.device == "gpu" and not self.options.smoke and not self.machine.gpus
+
     def require_hardware(self) -> None:
-        if self.tier.device == "gpu" and not self.options.smoke and not self.machine.gpus:
+        if self._lacks_gpu:
             raise InputError(
                 f"Tier {self.tier.name} needs a GPU, and torch finds none on this machine.\n"
                 "--dry-run lists its runs, and --smoke tries its pipeline on the CPU."
@@ -93,9 +103,10 @@ class Study:
         """Resolve every config, and list the jobs seed by seed, so that more seeds leave each job's index as it was."""
         cells = [replace(cell, overrides=self._overrides(cell, prepared or [])) for cell in self.cells]
         timed = not (self.options.smoke or self.options.overrides)
+        resolved = processes.call_in_parts("resolve_all", cells, self.machine.cores)
         groups = [
             Group(cell.variant, cell.task, config, cell.seeds, seconds=cell.seconds if timed else None, chosen=chosen)
-            for cell, (config, chosen) in zip(cells, processes.call("resolve_with_choices", cells), strict=True)
+            for cell, (config, chosen) in zip(cells, resolved, strict=True)
         ]
         places = [(place, number) for number, group in enumerate(groups) for place in range(len(group.seeds))]
         jobs = [Job(groups[number], groups[number].seeds[place], self.out) for place, number in sorted(places)]
@@ -129,31 +140,17 @@ class Study:
         """Check every variant, then run what is missing. Return the jobs that did not complete, with the reasons."""
         pending = [job for job in jobs if not job.complete]
         if pending and check:
-            processes.call("validate_all", {f"{j.group.variant} on {j.group.task}": j.group.config for j in pending})
+            configs = {job.group.name: job.group.config for job in pending}
+            at_once = min(map(self.machine.side_by_side, configs.values()))  # as many as memory must hold later
+            processes.call_in_parts("validate_all", list(configs.items()), at_once)
         save_manifest(self.out, self.manifest)
         done = f", of which {len(jobs) - len(pending)} are already done" if len(pending) < len(jobs) else ""
         print(f"{len(jobs)} run(s){done}, in {self.out}", file=sys.stderr, flush=True)
         return Runner(jobs, self.machine, self.options.keep_replay).run() if pending else {}
 
     def describe(self, jobs: list[Job]) -> str:
-        """For --dry-run."""
-        pending, lines = [job for job in jobs if not job.complete], []
-        for group in {id(job.group): job.group for job in jobs}.values():
-            seeds = [job.seed for job in jobs if job.group is group]
-            each = f", about {duration(group.seconds)} each" if group.seconds else ""
-            steps = f"{group.config['data']['steps']:,} steps"
-            lines.append(f"  {group.variant} on {group.task}: {len(seeds)} seed(s) of {steps}{each}")
-        indexes = f" (--index 0 to {len(jobs) - 1})" if self.options.index is None else ""
-        steps_left = sum(job.group.config["data"]["steps"] for job in pending)
-        lines.append(f"{len(jobs)} run(s){indexes}; {len(pending)} still to do, of {steps_left:,} steps in all.")
-        if pending and all(job.group.seconds for job in pending):
-            seconds = [job.group.seconds or 0 for job in pending]
-            shared = [(job.group.seconds or 0) / self.machine.side_by_side(job.group.config) for job in pending]
-            lines.append(f"Estimated cost: {duration(sum(seconds))} one after another.")
-            if self.tier.device == "cpu" or self.machine.gpus:
-                lines[-1] = lines[-1][:-1] + f", and {duration(max(sum(shared), *seconds))} on this machine."
-        elif pending:
-            lines.append("No time is estimated for these runs; a study.yaml can state the seconds that each takes.")
-        if self.tier.cost:
-            lines.append(f"Stated cost of the whole tier: {self.tier.cost}")
-        return "\n".join(lines)
+        """For --dry-run. Unless the tier stays on the CPU, its stated seconds are a GPU's."""
+        stated_for_here = self.tier.device == "cpu" or bool(self.machine.gpus)
+        machine = None if self._lacks_gpu else self.machine
+        lines = costs.describe(jobs, machine, stated_for_here, start_up_seconds=time.monotonic() - self.started)
+        return "\n".join([*lines, *[f"Stated cost of the whole tier: {self.tier.cost}"] * bool(self.tier.cost)])

@@ -15,6 +15,7 @@ from research.files import read_yaml
 from research.overrides import flatten, full_key
 from research.studies import processes
 from research.studies.design import Cell, Design, Tier
+from research.studies.formats import FORMAT, check_format
 from research.studies.results import gather
 from research.studies.runs import Measure
 from research.studies.study import Options, Study
@@ -50,6 +51,7 @@ class Trial:
 def read_spaces(path: Path, methods: list[str]) -> dict[str, Space]:
     """For each method, the file's common keys and those under its own name."""
     raw = {str(key): value for key, value in read_yaml(path).items()}
+    check_format(path, raw.pop("format", FORMAT))
     spaces = {}
     try:
         for method in methods:
@@ -65,7 +67,7 @@ def read_spaces(path: Path, methods: list[str]) -> dict[str, Space]:
 
 
 def _dimension(key: str, raw: Any) -> Range | list[Any]:
-    if full_key(str(key)).startswith(("data.steps", "data.env.id", "score.")):
+    if full_key(str(key)).startswith(("data.steps", "data.epochs", "data.env.id", "score.")):
         raise InputError(f"{key} cannot be searched, since all trials must have the same budget, task and score.")
     if isinstance(raw, dict) and list(raw) == ["choices"]:
         raw = raw["choices"]
@@ -96,9 +98,9 @@ class Search:
 
     def check(self) -> Measure:
         """Refuse unequal budgets, and any bound or choice that could not start. Return what trials are scored by."""
-        configs = processes.call("resolve_all", list(self.cells.values()))
+        configs = [config for config, _ in processes.call("resolve_all", list(self.cells.values()))]
         for what, values, fix in (
-            ("budgets", [config["data"]["steps"] for config in configs], "--steps"),
+            ("budgets", [config["data"]["epochs"] or config["data"]["steps"] for config in configs], "--steps"),
             ("environments", [cell.task for cell in self.cells.values()], "--env"),
             ("scores", [Measure(**config["score"]).label for config in configs], "--score.source and --score.window"),
         ):
@@ -114,7 +116,8 @@ class Search:
                     name = f"{method} with {key}={value}"
                     corners.append(replace(cell, variant=name, overrides=[*cell.overrides, (key, value)]))
         resolved = processes.call("resolve_all", corners)
-        processes.call("validate_all", {cell.variant: each for cell, each in zip(corners, resolved, strict=True)})
+        named = [(cell.variant, config) for cell, (config, _) in zip(corners, resolved, strict=True)]
+        processes.call("validate_all", named)
         return Measure(**configs[0]["score"])
 
     def run(self, trials: int, batch: int, seeds: int, measure: Measure, lower_is_better: bool) -> dict[str, Trial]:
@@ -157,7 +160,7 @@ class Search:
         tier = Tier("main", [self.cell(trial, seeds) for trial in trials])
         study = Study(Design("search", "Trials of a search", {"main": tier}), tier, self.out, self.options)
         # A failed trial is not tried again, or the sampler would see another history and ask for other trials.
-        study.run([job for job in study.plan() if not job.log.with_suffix(".error").exists()], check=False)
+        study.run([job for job in study.plan() if not job.error_file.exists()], check=False)
         results = gather([self.out])
         for trial, cell in zip(trials, tier.cells, strict=True):
             runs = [run for run in results.of(cell.variant, cell.task) if run.seed in seeds]

@@ -9,13 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from research.methods import Method
+from research import Batch, Columns, Method, Policy, Spec
 from research.nets import Encoder, copy_weights, frozen_copy
 from research.ops.actions import epsilon_greedy, greedy, pick
 from research.ops.returns import n_step_returns
-from research.policy import Policy
-from research.replay import Batch, Replay, Window
-from research.rows import Columns, Spec
+from research.replay import Replay, Window
 
 
 class Actor(Policy):

@@ -91,8 +91,8 @@ sys.exit(", ".join({"torch", "scipy", "matplotlib"} & set(sys.modules)) or 0)"""
 
 def test_reproduce_from_a_dry_run_to_publishing(paper, capsys):
     out, published = Path("runs/my papér-cpu"), Path("results/my papér/cpu")
-    assert research("reproduce", paper, "--dry-run", "--jobs", 3) == 0
-    assert "10 min one after another, and 3.3 min on this machine" in capsys.readouterr().out
+    assert research("reproduce", paper, "--dry-run") == 0
+    assert "3.3 min each, as stated" in capsys.readouterr().out
     assert not out.exists()
 
     assert research("reproduce", paper, "--index", 1) == 0

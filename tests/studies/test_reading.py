@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from research.commands.study_options import seeds, split_values
 from research.errors import InputError
 from research.sheets import read_sheet, write_sheet
 from research.studies import manifest
-from research.studies.arguments import seeds, split_values
 from research.studies.claims import read_claims
 from research.studies.design import read_design
 from research.studies.reproductions import shipped_reproductions
@@ -106,7 +106,6 @@ tiers:
         ("config: dqn/cartpole\nseeds: [1, 1]", "different whole numbers"),
         ("config: dqn/cartpole\nseeds: 1e9", "1,000,000,000 runs"),
         ("config: dqn/cartpole\nblocks: [{}, {}]", "twice"),
-        ("config: dqn/cartpole\nformat: 2", "Upgrade"),
         ("config: dqn/cartpole\nvariants: [a\n", "line 3"),
     ],
 )
@@ -140,6 +139,7 @@ def test_a_space_has_common_keys_and_each_configs_own():
         ("model.lr: {low: 0, hihg: 1}", "The nearest is 'high'"),
         ("model.lr: 3", "list of choices"),
         ("steps: [1, 2]", "same budget"),
+        ("epochs: [1, 2]", "same budget"),
     ],
 )
 def test_a_bad_space_is_refused_by_cause(text, message):

@@ -2,8 +2,15 @@
 
 import argparse
 import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+from research.commands.options import count
 from research.errors import InputError, RunError, check_choice
+
+if TYPE_CHECKING:
+    from research.studies.runner import Job
+    from research.studies.study import Options
 
 MAX_LISTED = 10
 
@@ -56,7 +63,7 @@ def seeds(text: str) -> list[int]:
 def add_study_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", help="the study's folder; by default under runs/. The same folder continues")
-    add("--jobs", type=int, metavar="N", help="runs at once; by default what the cores or GPUs can take")
+    add("--jobs", type=count, metavar="N", help="runs at once; by default what the cores or GPUs can take")
     add("--dry-run", action="store_true", help="list the runs and their estimated cost, and stop")
     add("--smoke", action="store_true", help="try the whole pipeline in seconds, with no verdict")
     add("--tasks", nargs="+", action="extend", metavar="TASK", help="only these tasks")
@@ -65,7 +72,15 @@ def add_study_options(parser: argparse.ArgumentParser) -> None:
     add("--keep-replay", action="store_true", help="keep each finished run's replay, to extend it exactly later")
 
 
-def raise_problems(problems: dict) -> None:
+def study_options(options: argparse.Namespace, **own: Any) -> "Options":
+    """What `add_study_options` parsed, with the command's `own` additions."""
+    from research.studies.study import Options
+
+    shared = {name: getattr(options, name) for name in ("jobs", "smoke", "seeds", "index", "keep_replay")}
+    return Options(**shared | {"tasks": split_all(options.tasks or [])} | own)
+
+
+def raise_problems(problems: Mapping["Job", str]) -> None:
     """`problems` is what `Study.run` returned."""
     if problems:
         lines = [f"  {job.name}: {reason}\n    log: {job.log}" for job, reason in problems.items()][:MAX_LISTED]
