@@ -1,7 +1,7 @@
 """The data that sources hand to samplers. docs/architecture.md draws the row timeline."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ Spec = dict[str, Any]
 TEXT_SPEC: Spec = {"observation": {}, "action": {"kind": "text"}, "action_mask": False, "frame_stack": 1}
 
 Columns = dict[str, Tensor]
+Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 @dataclass(slots=True)
@@ -54,6 +55,6 @@ def blank_row(spec: Spec, streams: int, stacked: bool = True) -> Columns:
     }
 
 
-def align(flags: Tensor, like: Tensor) -> Tensor:
+def align(flags: Values, like: Values) -> Values:
     """Add trailing axes to `flags`, so that it broadcasts over the leading axes of `like`."""
-    return flags.reshape(*flags.shape, *[1] * (like.dim() - flags.dim()))
+    return flags.reshape(*flags.shape, *[1] * (like.ndim - flags.ndim))

@@ -20,14 +20,13 @@ Step = tuple[Callable[..., Any], Callable[[list[Any]], Any], int]  # function, i
 
 
 class _Recording(TorchDispatchMode):
-    def __init__(self, inputs: Sequence[Tensor], varying: int) -> None:
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.values: list[Any] = []  # by slot: constants, and the recorded run's results
         self.steps: list[Step] = []
-        self.varying = set(range(varying))  # the slots that depend on noise, or on a varying input
+        self.varying = set(range(len(inputs)))  # the slots that depend on an input, or on noise
         self.slots: dict[int, int] = {}
         self.tensors: list[Tensor] = []  # kept alive, so that no id is used twice
-        self.read: set[int] = set()
         self.supported = True
         for tensor in inputs:
             self.slots[id(tensor)] = self._store(tensor.numpy())
@@ -44,7 +43,6 @@ class _Recording(TorchDispatchMode):
         if id(value) not in self.slots:
             self.tensors.append(value)
             self.slots[id(value)] = self._store(value.detach().numpy())
-        self.read.add(self.slots[id(value)])
         return self.slots[id(value)]
 
     def _add_step(self, function: Callable[..., Any], slots: list[int], random: bool = False) -> int:
@@ -88,41 +86,32 @@ class _Recording(TorchDispatchMode):
 
 
 class Lowered:
-    """Call `prepare` whenever weights or steady inputs have changed, then call this with the varying inputs."""
+    """From arrays to arrays. Call `prepare` first, and again whenever a tensor that it closes over has changed."""
 
-    def __init__(self, recording: _Recording, inputs: int, varying: int, outputs: list[int]) -> None:
+    def __init__(self, recording: _Recording, outputs: list[int]) -> None:
         self._values, self._outputs = recording.values, outputs
-        self._varying_inputs = [index for index in range(varying) if index in recording.read]
-        self._steady_inputs = range(varying, inputs)
         self._varying_steps = [step for step in recording.steps if step[2] in recording.varying]
         self._steady_steps = [step for step in recording.steps if step[2] not in recording.varying]
 
-    def prepare(self, *steady: Tensor) -> None:
+    def prepare(self) -> None:
         values = self._values
-        for index, tensor in zip(self._steady_inputs, steady, strict=True):
-            values[index] = tensor.numpy()
         for step, fetch, slot in self._steady_steps:
             values[slot] = step(*fetch(values))
 
-    def __call__(self, varying: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         values = self._values
-        for index in self._varying_inputs:
-            values[index] = varying[index].numpy()
+        values[: len(inputs)] = inputs
         for step, fetch, slot in self._varying_steps:
             values[slot] = step(*fetch(values))
-        return [torch.from_numpy(np.asarray(values[slot])) for slot in self._outputs]
+        return [values[slot] for slot in self._outputs]
 
 
-def lower(
-    function: Callable[..., Sequence[Tensor]], varying: Sequence[Tensor], steady: Sequence[Tensor]
-) -> Lowered | None:
-    """`function(*varying, *steady)` for these shapes, or None if NumPy cannot stand in. Its noise is NumPy's."""
+def lower(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Lowered | None:
+    """`function(*inputs)` for these shapes, or None if NumPy cannot stand in. Its noise is NumPy's."""
     numpy_state = np.random.get_state()
     with torch.random.fork_rng([]), torch.inference_mode():
-        inputs = [tensor.clone() for tensor in (*varying, *steady)]
-        with _Recording(inputs, len(varying)) as recording:
+        inputs = [tensor.clone() for tensor in inputs]
+        with _Recording(inputs) as recording:
             results = function(*inputs)
     np.random.set_state(numpy_state)
-    if not recording.supported:
-        return None
-    return Lowered(recording, len(inputs), len(varying), [recording.slot_of(tensor) for tensor in results])
+    return Lowered(recording, [recording.slot_of(tensor) for tensor in results]) if recording.supported else None

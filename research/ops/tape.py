@@ -9,14 +9,18 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from research.ops.exact_kernels import in_numpy
+
 MAX_BYTES = 2**24  # every result keeps its own memory, which must fit the processor's cache
 ARITHMETIC = ("add", "sub", "mul", "div")
+CONSTANTS = ("lift_fresh", "scalar_tensor", "arange", "ones", "ones_like", "zeros", "zeros_like", "new_zeros")
 
 
 class _WatchForReads(TorchFunctionMode):
@@ -44,7 +48,7 @@ class Tape(TorchDispatchMode):
         self.is_complete &= not watch.saw_one
 
     def replay(self) -> None:
-        with torch.inference_mode():
+        with torch.inference_mode(), np.errstate(all="ignore"):
             for call in self.calls:
                 call()
 
@@ -62,8 +66,8 @@ class Tape(TorchDispatchMode):
         self._bytes += sum(each.nbytes for each in fresh)
         if self._bytes > MAX_BYTES or _depends_on_values(operation, args):
             self.is_complete, self.calls = False, []
-        elif name == "lift_fresh":  # a constant, which later calls may overwrite
-            self.calls.append(partial(result.copy_, result.clone()))
+        elif name in CONSTANTS:  # which later calls may overwrite
+            self.calls.append(_writing_into(torch.ops.aten.clone.default, (result.clone(),), {}, results))
         elif torch.Tag.inplace_view in operation.tags or "empty" in name:
             return
         elif fresh:
@@ -86,12 +90,16 @@ def _depends_on_values(operation: Any, args: Any) -> bool:
 def _writing_into(operation: Any, args: Any, kwargs: dict[str, Any], results: list[Any]) -> Callable[[], Any]:
     """The quickest call that leaves the operation's results where the recorded ones are."""
     name = operation.overloadpacket.__name__
+    if call := in_numpy(name, args, kwargs, results[0]):
+        return call
     if name in ("clone", "_to_copy"):
         return partial(results[0].copy_, args[0])
     if name == "relu":  # which is this inside torch, and takes no `out`
         return partial(torch.clamp_min, args[0], 0, out=results[0])
     if name in ARITHMETIC and isinstance(args[1], float | int) and args[0].dtype == torch.float32:
         args = (args[0], torch.tensor(float(args[1])), *args[2:])  # or each call would convert the number
+    if name.endswith("_loss") and not results[0].dim():  # given `out`, it resizes that twice, and warns each time
+        return _call_and_copy(operation, args, kwargs, results)
     given = {key: value for key, value in kwargs.items() if key not in ("layout", "device", "pin_memory")}
     if len(results) == 1 and hasattr(torch._C._VariableFunctions, name):
         call = partial(getattr(torch._C._VariableFunctions, name), *args, **given, out=results[0])
@@ -103,12 +111,16 @@ def _writing_into(operation: Any, args: Any, kwargs: dict[str, Any], results: li
         same = [(each.name, str(each.type)) for each in overload._schema.arguments if not each.is_out] == inputs
         if same and len(outputs) == len(results) and torch.Tag.generated not in overload.tags and None not in results:
             return partial(overload._op, *args, **kwargs, **dict(zip(outputs, results, strict=True)))
+    return _call_and_copy(operation, args, kwargs, results)
 
-    with_gradients = torch.is_grad_enabled()  # which tells an LSTM's kernel to keep its workspace
+
+def _call_and_copy(operation: Any, args: Any, kwargs: dict[str, Any], results: list[Any]) -> Callable[[], Any]:
+    call = partial(operation._op, *args, **kwargs)
+    if torch.is_grad_enabled() and "rnn" in operation.name():  # which tells an LSTM's kernel to keep its workspace
+        call = torch.enable_grad()(call)
 
     def call_and_copy() -> None:
-        with torch.set_grad_enabled(with_gradients):
-            returned = operation(*args, **kwargs)
+        returned = call()
         for old, new in zip(results, [returned] if isinstance(returned, Tensor) else returned, strict=True):
             if old is not None:
                 old.copy_(new)

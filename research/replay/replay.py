@@ -7,16 +7,15 @@ import torch
 from torch import Tensor
 
 from research.errors import InputError, check_range
+from research.ops.freezing import may_freeze
 from research.ops.lowering import Lowered, lower
 from research.replay.batch import Batch
 from research.replay.ring import Ring
 from research.replay.sampler import Sampler, Scorer
-from research.replay.selectors import Proportional, RankBased, Selector, Uniform
+from research.replay.selectors import Selector, Uniform
 from research.replay.store import Layout
 from research.replay.windows import Window, Windows
 from research.rows import Chunk, Columns
-
-LOWERED_SELECTORS = (Uniform, Proportional, RankBased)  # a user's own may decide things in Python
 
 
 class Replay(Sampler):
@@ -38,7 +37,7 @@ class Replay(Sampler):
         self.selector.attach(self.windows, layout.storage)
         # Small rows cost more to dispatch than to copy.
         small = layout.storage.device.type == "cpu" and layout.frame_stack == 1
-        self._may_lower = small and type(self.selector) in LOWERED_SELECTORS
+        self._may_lower = small and may_freeze([self.selector])
         self._lowered: Lowered | None = None
 
     def add(self, chunk: Chunk) -> None:
@@ -70,10 +69,12 @@ class Replay(Sampler):
     def sample(self, progress: Tensor) -> Batch:
         progress = progress.to(self.windows.device)
         if self._may_lower:
-            self._may_lower, self._lowered = False, lower(self._draw, [progress], [])
-        if self._lowered is not None:
+            self._may_lower, self._lowered = False, lower(self._draw, [progress])
+        if self._lowered is None:
+            *values, weight, keys = self._draw(progress)
+        else:
             self._lowered.prepare()
-        *values, weight, keys = self._draw(progress) if self._lowered is None else self._lowered([progress])
+            *values, weight, keys = map(torch.from_numpy, self._lowered([progress.numpy()]))
         return Batch(dict(zip(self._names, values, strict=True)), weight, keys=keys if self.is_weighted else None)
 
     def _draw(self, progress: Tensor) -> list[Tensor]:

@@ -1,67 +1,82 @@
 """Feeding a policy: frame stacks, recurrent state and their resets."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from research.errors import InputError
 from research.policy import Policy
 from research.rows import Columns, Spec, action_shape, align, blank_row
 from research.sources.base import Placement
-from research.sources.tracing import TracedPolicy
+from research.sources.tracing import TracedPolicy, trace
+
+Held = dict[str, Any]
+"""Columns as tensors, or as NumPy's arrays while the policy is `traced`."""
+HELD = ("row", "state", "next_state", "outputs")
 
 
 class Acting:
     """A policy, with the latest row and the state of each of its streams."""
 
     def __init__(self, policy: Policy, spec: Spec, streams: int, placement: Placement) -> None:
-        self.policy, self.spec, self.streams = policy, spec, streams
+        self.policy, self.spec, self.streams, self.device = policy, spec, streams, placement.device
         self.stacked = list(spec["observation"]) if spec["frame_stack"] > 1 else []
-        device = placement.device
         self.context = {
-            "stream": torch.arange(streams, device=device) + placement.first_stream,
-            "stream_count": torch.tensor(placement.stream_count, device=device),
-            "progress": torch.ones((), device=device),
+            "stream": torch.arange(streams, device=self.device) + placement.first_stream,
+            "stream_count": torch.tensor(placement.stream_count, device=self.device),
+            "progress": torch.ones((), device=self.device),
         }
-        self.row = {name: values.to(device) for name, values in blank_row(spec, streams).items()}
+        self.row: Held = {name: values.to(self.device) for name, values in blank_row(spec, streams).items()}
         del self.row["terminated"], self.row["truncated"]
         self.inputs = [name for name in self.row if name != "action"]
-        self.row |= self.context
-        self.state = self.next_state = policy.initial_state(streams)
-        self.outputs: Columns = {}
+        self.state: Held = policy.initial_state(streams)
+        self.next_state, self.outputs = self.state, Held()
         self._modules = list(policy.modules())
         self.traced: TracedPolicy | None = None
 
     def __enter__(self) -> None:
         """Act in evaluation mode, without gradients. `Module.eval` is too slow to call on every round."""
-        self._uses_torch = self.traced is None or self.traced.lowered is None or self.traced.is_stale
-        if self._uses_torch:
-            self._modes = [module.training for module in self._modules]
-            for module in self._modules:
-                vars(module)["training"] = False
-            self._no_gradients = torch.inference_mode()
-            self._no_gradients.__enter__()
+        if self.traced is not None and self.traced.is_stale:
+            self.trace()
         if self.traced is not None:
-            self.traced.prepare(self.row, self.state, retrace=self._uses_torch and self.traced.is_stale)
+            self.traced.prepare()
+            return
+        self._modes = [module.training for module in self._modules]
+        for module in self._modules:
+            vars(module)["training"] = False
+        self._no_gradients = torch.inference_mode()
+        self._no_gradients.__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        if not self._uses_torch:
-            return
-        self._no_gradients.__exit__(*error)
-        for module, training in zip(self._modules, self._modes, strict=True):
-            vars(module)["training"] = training
+        if self.traced is None:
+            self._no_gradients.__exit__(*error)
+            for module, training in zip(self._modules, self._modes, strict=True):
+                vars(module)["training"] = training
 
     def trace(self) -> None:
-        """Worth its cost before many steps."""
+        """Act through NumPy from now on, if the policy allows. It is worth its cost before many steps."""
+        self.traced = None
+        self._convert(torch.as_tensor)
         with self:
-            self.traced = TracedPolicy(self.policy, self.row, self.state, self.context)
+            traced = trace(self.policy, self.row, self.state, self.context)
+        if traced is not None:
+            self.traced = traced
+            self._convert(_as_array)
 
-    def act(self) -> Tensor:
-        self.outputs, self.next_state = (self.traced or self.policy)(self.row, self.state)
+    def _convert(self, function: Callable[[Any], Any]) -> None:
+        for part in HELD:
+            setattr(self, part, {name: function(values) for name, values in getattr(self, part).items()})
+
+    def act(self) -> Any:
+        if self.traced is None:
+            self.outputs, self.next_state = self.policy(self.row | self.context, self.state)
+        else:
+            self.outputs, self.next_state = self.traced(self.row, self.state)
         return self.outputs["action"]
 
-    def observe(self, row: Columns, any_first: bool, present: Tensor | None = None) -> Columns:
+    def observe(self, row: Held, any_first: bool, present: Any = None) -> Held:
         """Take the row that followed `act`, and return the policy's columns to store with it.
 
         Streams that are not `present` got no row, and stay as they were.
@@ -70,20 +85,30 @@ class Acting:
         older = {name: self.row[name][:, row[name].shape[1] :] for name in self.stacked} if self.stacked else {}
         if any_first:
             first = row["is_first"]
-            outputs = outputs | {"action": _blank(first, outputs.get("action", self.row["action"]))}
-            older = {name: _blank(first, frames) for name, frames in older.items()}
-            state = _choose(first, self.policy.initial_state(self.streams), state) if state else state
+            outputs = outputs | {"action": _where(first, 0, outputs.get("action", self.row["action"]))}
+            older = {name: _where(first, 0, frames) for name, frames in older.items()}
+            state = _choose(first, self._initial_state(), state) if state else state
         for name, frames in older.items():
-            row[name] = torch.cat([frames, row[name]], 1)
+            row[name] = _library(frames).concatenate([frames, row[name]], 1)
         row["action"] = outputs["action"]
         if present is not None:
             row, state = _choose(present, row, self.row), _choose(present, state, self.state)
-        self.row, self.state = row | self.context, state
+        self.row, self.state = row, state
         return outputs | {f"state.{name}": values for name, values in state.items()} if state else outputs
+
+    def _initial_state(self) -> Held:
+        state = self.policy.initial_state(self.streams)
+        return state if self.traced is None else {name: _as_array(values) for name, values in state.items()}
+
+    def joined(self, recorded: list[Held]) -> Columns:
+        """What `observe` returned for each row, as tensors [T, B, ...]."""
+        if self.traced is None:
+            return {name: torch.stack([each[name] for each in recorded]) for name in recorded[0]}
+        return {name: torch.from_numpy(np.array([each[name] for each in recorded])) for name in recorded[0]}
 
     def rehearse(self) -> Columns:
         """Act once on a blank row, to learn the policy's columns. It gives the first row its outputs."""
-        with self, torch.random.fork_rng([] if self.row["reward"].is_cpu else [self.row["reward"].device]):
+        with self, torch.random.fork_rng([] if self.device.type == "cpu" else [self.device]):
             action = self.act()
         if action.shape != (self.streams, *action_shape(self.spec)) or action.dtype != self.row["action"].dtype:
             expected = self.row["action"]
@@ -94,13 +119,14 @@ class Acting:
         return self.outputs | {f"state.{name}": values for name, values in self.next_state.items()}
 
     def state_dict(self) -> dict[str, Columns]:
-        parts = {"row": self.row, "state": self.state, "next_state": self.next_state, "outputs": self.outputs}
-        return {part: {name: values.cpu().clone() for name, values in parts[part].items()} for part in parts}
+        return {
+            part: {name: torch.as_tensor(values).cpu().clone() for name, values in getattr(self, part).items()}
+            for part in HELD
+        }
 
     def load_state_dict(self, saved: dict[str, Columns]) -> None:
-        for part, columns in saved.items():
-            setattr(self, part, {name: values.to(self.context["stream"].device) for name, values in columns.items()})
-        self.row |= self.context
+        vars(self).update(saved)
+        self._convert(_as_array if self.traced else lambda values: values.to(self.device))
 
 
 def example_row(policy: Policy, spec: Spec) -> Columns:
@@ -113,9 +139,17 @@ def example_row(policy: Policy, spec: Spec) -> Columns:
     return {name: values[0].cpu().clone() for name, values in (row | outputs).items()}
 
 
-def _blank(flags: Tensor, values: Tensor) -> Tensor:
-    return values.masked_fill(align(flags, values), 0)
+def _as_array(values: torch.Tensor) -> np.ndarray:
+    return values.detach().numpy()
 
 
-def _choose(flags: Tensor, where_true: Columns, otherwise: Columns) -> Columns:
-    return {name: values.where(align(flags, values), otherwise[name]) for name, values in where_true.items()}
+def _library(values: Any) -> Any:
+    return np if isinstance(values, np.ndarray) else torch
+
+
+def _where(flags: Any, where_true: Any, otherwise: Any) -> Any:
+    return _library(flags).where(align(flags, otherwise), where_true, otherwise)
+
+
+def _choose(flags: Any, where_true: Held, otherwise: Held) -> Held:
+    return {name: _where(flags, values, otherwise[name]) for name, values in where_true.items()}

@@ -1,6 +1,7 @@
 """Stepping environments with a policy, in this process."""
 
 import math
+import pickle
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from research.errors import Diverged, InputError, RunError, described
 from research.policy import Policy
 from research.replay import Sampler
 from research.rows import Chunk, Columns, blank_row
-from research.sources.acting import Acting, example_row
+from research.sources.acting import Acting, Held, example_row
 from research.sources.base import HEARTBEAT, Placement, Request, Source
 from research.sources.episodes import EpisodeTally
 from research.sources.preemption import FinishLine, min_rows
@@ -89,13 +90,14 @@ class Collector(Source):
         columns = host
         if self.placement.device.type != "cpu":  # each frame crosses once, for the policy and for replay
             columns = {name: torch.empty_like(values, device=self.placement.device) for name, values in host.items()}
-        recorded: list[Columns] = []
+        recorded: list[Held] = []
         partial_rows: dict[int, np.ndarray] = {}
         acting, self.envs.last_infos = self.acting, {}
         acting.context["progress"].fill_(request.progress)
         try:
             with acting:
-                for row, views in enumerate(zip(*[columns[name].unbind() for name in acting.inputs], strict=True)):
+                by_row: list[Any] = [arrays[name] if acting.traced else columns[name] for name in acting.inputs]
+                for row, views in enumerate(zip(*by_row, strict=True)):
                     present = self._advance(arrays, row)
                     if columns is not host:
                         for name, values in host.items():
@@ -110,20 +112,21 @@ class Collector(Source):
                 if self.overlap:
                     self._send()
         except Exception:
-            self._check_finite(arrays, recorded, request)  # a NaN is the likelier cause of whatever it broke
+            # A NaN is the likelier cause of whatever it broke.
+            self._check_finite(arrays, acting.joined(recorded) if recorded else {}, request)
             raise
         finally:
             HEARTBEAT.waiting_since = None
-        self._check_finite(arrays, recorded, request)
+        outputs = acting.joined(recorded)
+        self._check_finite(arrays, outputs, request)
         if len(recorded) < rows:
             arrays = {name: values[: len(recorded)] for name, values in arrays.items()}
             columns = {name: values[: len(recorded)] for name, values in columns.items()}
-        columns = columns | {name: torch.stack([outputs[name] for outputs in recorded]) for name in recorded[0]}
-        return self._chunks(arrays, columns, partial_rows, was_reset)
+        return self._chunks(arrays, columns | outputs, partial_rows, was_reset)
 
     def _send(self) -> None:
         actions = self.acting.act()
-        self.envs.send((actions if actions.is_cpu else actions.cpu()).numpy())
+        self.envs.send(actions if self.acting.traced else actions.cpu().numpy())
         self.action_sent = True
 
     def _advance(self, arrays: Arrays, row: int) -> np.ndarray | None:
@@ -141,10 +144,10 @@ class Collector(Source):
         except Exception as error:
             raise RunError(f"The environment {self.env.id} raised {described(error)}") from error
 
-    def _check_finite(self, arrays: Arrays, recorded: list[Columns], request: Request) -> None:
+    def _check_finite(self, arrays: Arrays, outputs: Columns, request: Request) -> None:
         faults = []
-        if recorded and self.spec["action"]["kind"] == "continuous":
-            arrays = arrays | {"action": torch.stack([outputs["action"] for outputs in recorded]).cpu().numpy()}
+        if outputs and self.spec["action"]["kind"] == "continuous":
+            arrays = arrays | {"action": outputs["action"].cpu().numpy()}
         for order, name in enumerate(("action", "reward", *self.envs.codec.float_columns)):
             if name in arrays and not math.isfinite(arrays[name].sum(dtype=float)):
                 position = tuple(np.argwhere(~np.isfinite(arrays[name]))[0])
@@ -189,7 +192,10 @@ class Collector(Source):
     def restore(self, state: dict[str, Any], simulators: bytes | None) -> bool:
         if simulators is None:
             return False
-        self.envs.restore(simulators)
+        try:
+            self.envs.restore(simulators)
+        except pickle.UnpicklingError:
+            return False
         self.acting.load_state_dict(state["acting"])
         self.tally.returns, self.tally.lengths = state["returns"].numpy(), state["lengths"].numpy()
         self.needs_reset, self.action_sent = state["needs_reset"], state["action_sent"]

@@ -13,11 +13,12 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch import callbacks
 from lightning.pytorch.plugins import MixedPrecision, Precision
 from lightning.pytorch.profilers import PassThroughProfiler
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor
 
+from research import ranks
 from research.methods import Method
 from research.replay import Batch, Sampler
 from research.training import counters
@@ -50,8 +51,8 @@ PERIODIC_CALLBACKS = (
 
 def reason_for_standard_path(trainer: Trainer, method: Method, engine: Callback) -> str | None:
     """What the fast path could not honour, if anything."""
-    if not isinstance(trainer.strategy, SingleDeviceStrategy):
-        return "the strategy is distributed"
+    if not (isinstance(trainer.strategy, SingleDeviceStrategy) or type(trainer.strategy) is DDPStrategy):
+        return f"the strategy is {type(trainer.strategy).__name__.lstrip('_')}"
     if trainer.accumulate_grad_batches > 1:
         return "gradients are accumulated"
     if not any(each.param_groups for each in trainer.optimizers):
@@ -94,7 +95,10 @@ class FastPath:
         self._schedulers = [each for each in trainer.lr_scheduler_configs if each.interval == "step"]
         self._takes_index = is_param_in_hook_signature(method.training_step, "batch_idx", min_args=2)
         self._precision: Callable[[], Any] = contextlib.nullcontext
-        if isinstance(trainer.precision_plugin, MixedPrecision):
+        self._training_step: Callable[..., Any] = method.training_step
+        if is_distributed := isinstance(trainer.strategy, DDPStrategy):
+            self._training_step = trainer.strategy.training_step  # through DDP, which averages the gradients
+        elif isinstance(trainer.precision_plugin, MixedPrecision):
             self._precision = trainer.precision_plugin.train_step_context
         periods = [getattr(each, "_every_n_train_steps", 0) for each in trainer.checkpoint_callbacks]
         self._periods = [period for period in (trainer.log_every_n_steps, *periods) if period]  # type: ignore[attr-defined]
@@ -104,9 +108,10 @@ class FastPath:
         method.hooks.intercept_log = self._intercept_log
         self._step: Callable[[int, Any], None] = self._eager_step
         self.backward: Backward = self._backward
-        if method.capturable and method.device.type == "cuda":
+        may_record = method.capturable and not is_distributed
+        if may_record and method.device.type == "cuda":
             self._step = CapturedUpdates(self._eager_step, method, self._optimizer, sampler, health)
-        elif method.capturable and method.device.type == "cpu" and can_tape(trainer, method):
+        elif may_record and method.device.type == "cpu" and can_tape(trainer, method):
             self.backward = TapedBackward(self._backward, method, self._parameters)
 
     def is_watched(self, update: int) -> bool:
@@ -131,7 +136,7 @@ class FastPath:
     def _backward(self, batch: Batch, batch_idx: Any) -> Mapping[str, Any]:
         method, trainer = self.method, self.trainer
         with self._precision():
-            returned: Any = method.training_step(*(batch, batch_idx)[: 1 + self._takes_index])
+            returned = self._training_step(*(batch, batch_idx)[: 1 + self._takes_index])
         outputs = returned if isinstance(returned, Mapping) else {"loss": returned}
         for parameter in self._parameters:
             parameter.grad = None
@@ -144,7 +149,7 @@ class FastPath:
         """Hold back a `self.log` made between Lightning's steps. Lightning would keep only its last value anyway."""
         if kwargs.get("on_epoch") and not self._watch_all:
             log.info(f"Using the standard path, one Lightning step for each batch: {name!r} is logged with on_epoch.")
-            self._watch_all = self._watch_next = True
+            self._watch_all, self._watch_next = True, self._watch_next or ranks.count() == 1
         if self._inside or self.trainer.lightning_module._current_fx_name is None:
             self._held_logs[name] = (value.detach() if isinstance(value, Tensor) else value, args, kwargs)
             return True
@@ -152,6 +157,6 @@ class FastPath:
         return False
 
     def after_lightning_step(self) -> None:
-        self._watch_next = self._watch_all
+        self._watch_next = self._watch_all = any(ranks.gather(self._watch_all))  # Lightning's steps talk to each other
         for name, (value, args, kwargs) in list(self._held_logs.items()):
             self.method.log(name, value, *args, **kwargs)

@@ -16,20 +16,25 @@ def lean_step(optimizer: torch.optim.Optimizer) -> Callable[[], Any]:
     hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     if not plain or hooked or kinds != {("cpu", torch.float32)}:
         return optimizer.step
+    prepared: dict[tuple[bool, ...], list[tuple[Any, ...]]] = {}  # by which parameters have a gradient
 
-    @torch.no_grad()
+    def prepare(group: dict[str, Any]) -> tuple[Any, ...]:
+        moved = [each for each in group["params"] if each.grad is not None]
+        means, squares, steps = ([state[each][name] for each in moved] for name in ("exp_avg", "exp_avg_sq", "step"))
+        return group, moved, means, squares, steps, [each.numpy() for each in steps]
+
     def step() -> None:
-        moved = [[parameter for parameter in group["params"] if parameter.grad is not None] for group in groups]
-        states = [[state.get(parameter) for parameter in parameters] for parameters in moved]
-        if not all(map(all, states)):  # a parameter's first step creates its state
-            optimizer.step()
+        pattern = tuple([each.grad is None for group in groups for each in group["params"]])
+        if pattern not in prepared:
+            optimizer.step()  # which creates any state that is missing
+            prepared[pattern] = [each for each in map(prepare, groups) if each[1]]
             return
-        for group, parameters, own in zip(groups, moved, states, strict=True):
-            if parameters:
-                steps, means, squares = ([each[name] for each in own] for name in ("step", "exp_avg", "exp_avg_sq"))  # type: ignore[index]
-                torch._foreach_add_(steps, 1)
+        for group, moved, means, squares, steps, counts in prepared[pattern]:
+            for count in counts:
+                count[()] += 1
+            with torch.no_grad():
                 torch._fused_adam_(
-                    *(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps),
+                    *(moved, [each.grad for each in moved], means, squares, [], steps),
                     lr=group["lr"],
                     beta1=group["betas"][0],
                     beta2=group["betas"][1],

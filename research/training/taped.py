@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from research.methods import Method
+from research.ops.freezing import may_freeze
 from research.ops.tape import Tape
 from research.replay import Batch
 
 WARM_UP_CALLS = 3  # a method's first updates may set things up
-TRUSTED = ("research.", "torch.nn.modules.", "lightning.")
 
 Outputs = Mapping[str, Any]
 Backward = Callable[[Batch, Any], Outputs]
@@ -24,11 +24,9 @@ Backward = Callable[[Batch, Any], Outputs]
 
 
 def can_tape(trainer: Trainer, method: Method) -> bool:
-    """A tape freezes Python's decisions, which any class of the user's might change."""
-    modules = list(method.modules())
-    hooked = any(each._forward_hooks or each._forward_pre_hooks for each in modules)
-    classes = map(type, [*modules, *trainer.callbacks])  # type: ignore[attr-defined]
-    return not hooked and all(each.__module__.startswith(TRUSTED) for each in classes)
+    """A user's callback might change the method's settings, unless it says that it `only_observes`."""
+    callbacks = [each for each in trainer.callbacks if not getattr(each, "only_observes", False)]  # type: ignore[attr-defined]
+    return may_freeze([*method.modules(), *callbacks])
 
 
 def _inputs(batch: Batch) -> list[Any]:

@@ -9,7 +9,8 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from research.methods import DQN
-from support import TINY, assert_identical, build, plain_trainer
+from research.training.fast import FastPath
+from support import TINY, assert_identical, build, plain_trainer, train, weights
 
 
 class Memory(Logger):
@@ -95,6 +96,23 @@ def test_trainer_settings_and_a_methods_own_habits_behave_alike(arguments):
     assert any(metrics.get("sometimes") == 3 for _, metrics in fast.logger.rows)
     unaffected = fit("dqn", True, busy)[1].state_dict()
     assert any(not torch.equal(values, unaffected[key]) for key, values in fast_method.state_dict().items())
+
+
+class LogsOnOneRank(Busy):
+    def training_step(self, batch, batch_idx):
+        if self.global_rank == 0 and batch_idx > 32:
+            self.log("late", 1.0, on_epoch=True, rank_zero_only=True)
+        return super().training_step(batch, batch_idx)
+
+
+def test_two_ranks_take_the_fast_path_to_the_same_weights(monkeypatch):
+    made, update = [], FastPath.update
+    monkeypatch.setattr(FastPath, "update", lambda self, done: (made.append(done), update(self, done)))
+    settings = {"model__class_path": f"{__name__}.LogsOnOneRank", "trainer__log_every_n_steps": 10}
+    for fast in (True, False):
+        train("dqn_every_switch", str(fast), trainer__devices=2, data__fast=fast, **settings)
+    assert (len(made), made[-1]) == (35, 38)  # both ranks leave it at the next of Lightning's own steps
+    assert_identical(weights("True"), weights("False"))
 
 
 def test_a_callback_that_watches_every_batch_selects_the_standard_path(caplog):

@@ -1,5 +1,6 @@
 """Tapes. tests/engine/test_paths.py holds that they change no bit of any method's weights."""
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
@@ -43,6 +44,23 @@ def test_a_tape_knows_what_it_cannot_replay(function):
     assert not tape.is_complete
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_numpys_kernels_give_torchs_bits_and_no_kernel_warns(dtype, capfd):
+    def function(values):
+        flags = ~(values > 0.1) & (values <= 1)
+        scaled = (0.99 * flags * values - 0.3) / 7 + values.reciprocal().maximum(-values) / values.flip(0)
+        return scaled, scaled.float() * 0.1, flags.long() * 0.1, torch.nn.functional.mse_loss(scaled, values)
+
+    values, tape = torch.randn(500, dtype=dtype), Tape()
+    with tape.recording():
+        results = function(values)
+    assert sum(isinstance(getattr(each, "func", None), np.ufunc) for each in tape.calls) >= 10
+    values.normal_()
+    tape.replay()
+    assert all(map(torch.equal, results, function(values)))
+    assert not capfd.readouterr().err
+
+
 def fit(name, **arguments):
     method, data = build(name)
     plain_trainer(max_steps=14, **arguments).fit(method, data)
@@ -67,3 +85,5 @@ def test_nothing_is_taped_beside_a_class_of_the_users():
         pass
 
     assert not isinstance(fit("dqn", callbacks=[Mine()])[1], TapedBackward)
+    Mine.only_observes = True
+    assert fit("dqn", callbacks=[Mine()])[1].recordings

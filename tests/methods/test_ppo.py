@@ -99,6 +99,7 @@ def advantages(ending, monkeypatch, **settings):
     never = torch.zeros(5, 1, dtype=torch.bool)
     rows = {"reward": column(0.0, 1, 1, 0, 1), "mask": column(0, 1, 1, 0, 1).bool()}
     rows |= {"terminated": never, "truncated": never, "log_prob": torch.full((5, 1), math.log(2))}
+    rows |= {"state.return": column(0.0, 0, 5, 0, 0)}
     prepared = method.prepare(Batch(rows | {ending: column(0, 0, 1, 0, 0).bool()}, torch.ones(1)))
     return prepared["advantage"].flatten().tolist(), prepared["target"].flatten().tolist()[:2]
 
@@ -109,6 +110,8 @@ def advantages(ending, monkeypatch, **settings):
         ("truncated", {}, [6.74, 7, 0, -54], [8.74, 10]),
         ("terminated", {}, [0.26, -2, 0, -54], [2.26, 1]),
         ("truncated", {"bootstrap_time_limits": False}, [0.26, -2, 0, -54], [2.26, 1]),
+        # The discounted returns are 1, 5.5 and 1. Their deviation is 1.5 √2, so each reward becomes 0.4714.
+        ("terminated", {"normalise_rewards": True}, [-0.649184, -2.528595, 0, -54.528595], [1.350816, 0.471405]),
         # π/μ = ½: v₁ = 3 + ½ · 7, v₀ = 2 + ½ · 1.7 + 0.9 · 0.4 · 3.5, and A₀ = ½ (1 + 0.9 · 6.5 − 2).
         ("truncated", {"vtrace": True}, [2.425, 3.5, 0, -27], [4.11, 6.5]),
     ],
@@ -325,7 +328,7 @@ def test_it_learns_each_kind_of_action_from_a_badly_scaled_cue(kind):
     method = PPO(**torch.load("run/checkpoints/last.ckpt", weights_only=True)["hyper_parameters"])
     acting = Acting(method.policy(explore=True), method.spec, 8, Placement((0,), 8))
     acting.trace()
-    assert acting.traced.lowered is not None
+    assert acting.traced is not None
 
 
 @pytest.mark.parametrize("recurrent", [True, False])
