@@ -24,8 +24,13 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 PUBLIC = {
+    "research.agents.graph": "Node SavedGraph",
+    "research.agents.problems": "Problem",
+    "research.agents.scores": "exact_match last_number word_f1",
     "research.cli": "main",
     "research.datasets": "open_dataset",
+    "research.datasets.trajectories": "from_episodes",
+    "research.envs.curricula": "Uniform",
     "research.methods": "DQN R2D2 PPO DreamerV3 SAC RLPD BC IQL CQL SFT RewardModel DPO RLHF GRPO "
     "LoggedPolicyGradient Retroformer OPRO AgentGraph",
     "research.methods.dqn": "EpsilonGreedy",
@@ -35,6 +40,7 @@ PUBLIC = {
     "research.ops.returns": "lambda_returns n_step_returns",
     "research.ranks": "count maximum mean total",
     "research.replay": "Replay Window Uniform Proportional RankBased Fresh Sequences Mix",
+    "research.replay.offline": "Offline",
 }
 """The other public names, by module."""
 

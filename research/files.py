@@ -15,6 +15,7 @@ from research.errors import InputError
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 100_000  # after aliases are expanded
+TOO_DEEP = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
 
 
 def shipped(folder: str) -> Path:
@@ -43,7 +44,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     raise InputError(f"{path} is not a text file. Save it as UTF-8.")
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]  # libyaml is ten times as fast
     """Safe YAML that reads `1e6` and `1e-4` as numbers, keeps dates as text, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -82,6 +83,8 @@ def parse_yaml(text: str, origin: str) -> Any:
         _check_size(text, origin)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first
+            raise InputError(f"{origin} {TOO_DEEP}") from error
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{origin}{line}: broken YAML: {error.problem}{start}.") from error
@@ -105,7 +108,7 @@ def _check_size(text: str, origin: str) -> None:
             anchored[anchor] = values - before
         values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(unclosed) > MAX_YAML_DEPTH:
-            raise InputError(f"{origin} is nested deeper than the limit of {MAX_YAML_DEPTH} levels.")
+            raise InputError(f"{origin} {TOO_DEEP}")
         if values > MAX_YAML_VALUES:
             raise InputError(f"{origin} expands beyond the limit of {MAX_YAML_VALUES:,} values.")
 

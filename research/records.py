@@ -51,6 +51,11 @@ class Score:
         return float(values[-max(count, 1) :].mean())
 
 
+def check_format(owner: object, found: object, newest: int = FORMAT) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise InputError(f"{owner} has format {found}, and this version reads up to {newest}. Upgrade it.")
+
+
 def read_summary(run: Path) -> dict[str, Any] | None:
     """None unless the folder holds one of our runs."""
     try:
@@ -59,8 +64,7 @@ def read_summary(run: Path) -> dict[str, Any] | None:
         return None
     if not (isinstance(summary, dict) and {"format", "status", "env_steps", "updates"} <= summary.keys()):
         return None
-    if not isinstance(summary["format"], int) or summary["format"] > FORMAT:
-        raise InputError(f"{run} has format {summary['format']}, and this version reads up to {FORMAT}. Upgrade it.")
+    check_format(run, summary["format"])
     return summary
 
 

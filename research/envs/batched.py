@@ -99,8 +99,9 @@ class LoopEnvs(Envs):
         return snapshots.dump((self.envs, self.ended))
 
     def restore(self, snapshot: bytes) -> None:
+        saved = snapshots.load(snapshot)
         self.close()
-        self.envs, self.ended = snapshots.load(snapshot)
+        self.envs, self.ended = saved
 
 
 class VectorEnvs(Envs):
@@ -174,8 +175,9 @@ class VectorEnvs(Envs):
         return snapshots.dump((self.env, self.ended, self.waiting_reset))
 
     def restore(self, snapshot: bytes) -> None:
+        saved = snapshots.load(snapshot)
         self.close()
-        self.env, self.ended, self.waiting_reset = snapshots.load(snapshot)
+        self.env, self.ended, self.waiting_reset = saved
 
 
 def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:

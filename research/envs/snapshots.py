@@ -36,4 +36,7 @@ def dump(simulators: Any) -> bytes | None:
 
 
 def load(snapshot: bytes) -> Any:
-    return pickle.loads(snapshot)
+    try:
+        return pickle.loads(snapshot)
+    except Exception as error:  # as after an upgrade that moved a simulator's class
+        raise pickle.UnpicklingError(str(error)) from error

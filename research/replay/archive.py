@@ -10,6 +10,7 @@ import torch
 
 from research.errors import InputError
 from research.files import atomic_write
+from research.records import check_format
 from research.replay.ring import Ring
 from research.replay.sampler import Sampler
 
@@ -87,8 +88,7 @@ class Archive:
 
     def check(self, manifest: Manifest) -> None:
         """Refuse a manifest whose files are missing or cut short."""
-        if manifest["format"] > FORMAT:
-            raise InputError(f"The replay in {self.folder} has format {manifest['format']}; upgrade to read it.")
+        check_format(f"The replay in {self.folder}", manifest["format"], FORMAT)
         for name, size in manifest["files"].items():
             path = self.folder / name
             if Path(name).name != name or not path.is_file() or path.stat().st_size != size:

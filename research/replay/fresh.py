@@ -1,7 +1,6 @@
 """On-policy sampling: each round's new rows, prepared once, then shuffled passes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +31,6 @@ class Fresh(Sampler):
         batch_size: Items in one update, over all ranks.
         prepared: The shape, for one step, of each column that `prepare` returns.
         sequence_steps: Consecutive steps of one stream in an item. They run on through the ends of episodes.
-        report: Given each micro-batch and what `training_step` returned for it, after the optimiser step.
     """
 
     def __init__(
@@ -42,10 +40,9 @@ class Fresh(Sampler):
         batch_size: int,
         prepared: Mapping[str, tuple[int, ...]],
         sequence_steps: int = 1,
-        report: Callable[[Batch, Mapping[str, Any]], None] | None = None,
     ) -> None:
         check_range(1, epochs=epochs, batch_size=batch_size, sequence_steps=sequence_steps)
-        self.prepare, self.prepared, self.report = prepare, prepared, report
+        self.prepare, self.prepared = prepare, prepared
         self.epochs, self.batch_size, self.trained_steps = epochs, batch_size, sequence_steps
 
     def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
@@ -160,10 +157,6 @@ class Fresh(Sampler):
         if self.store.stacked:
             columns |= self.store.read(columns.pop("stream")[0], columns.pop("step"), without=self._copied)
         return Batch(columns, self._weight, shared={"epoch": self._epoch})
-
-    def write_back(self, batch: Batch, outputs: Mapping[str, Any]) -> None:
-        if self.report is not None:
-            self.report(batch, outputs)
 
     def rings(self) -> dict[str, Ring]:
         return {"rows": self.store}

@@ -19,8 +19,8 @@ from research.envs import EnvConfig, protocols
 from research.errors import InputError, check_choice, check_positive, check_range, unknown
 from research.files import parse_yaml, read_yaml, shipped
 from research.methods import Method
-from research.overrides import FREE_KEYS, changed_settings, find_config, flatten, full_key, set_value
-from research.records import FORMAT, Score
+from research.overrides import FREE_KEYS, Typed, changed_settings, find_config, flatten, full_key, set_value
+from research.records import FORMAT, Score, check_format
 from research.training.datamodule import ReplayDataModule
 
 Config = dict[str, Any]
@@ -83,6 +83,8 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
     first_env, first_class = flatten(raw).get("data.env.id"), raw["model"].get("class_path")
     inherited, changed = set(raw["model"].get("init_args") or ()), set()
     for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
+        if isinstance(value, Typed):
+            value = value.read(key, _declared_type(raw, key))
         changed.add(full_key(key))
         if full_key(key) in GIVES_WAY:
             raw["data"].pop(GIVES_WAY[full_key(key)], None)
@@ -99,8 +101,6 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
         # The protocol, and the config's changes to it, described the other environment.
         own = {name for name in env.get("kwargs") or {} if changed & {"data.env.kwargs", f"data.env.kwargs.{name}"}}
         env.update(protocol=None, kwargs={name: env["kwargs"][name] for name in sorted(own)})
-    for folder in [Path.cwd(), *raw.get("python_path", [])]:
-        imports.make_importable(folder)
     parser = parser_for(method_class(raw))
     known = list(flatten(parser.get_defaults().as_dict()))
     if raw["model"]["class_path"] != first_class:  # as in Lightning, another class keeps the arguments that it shares
@@ -112,6 +112,16 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
     RunConfig(**config["run"]), Score(**config["score"])
     check_range(0, 2**32 - 1, seed=config["seed"])
     return config
+
+
+def _declared_type(raw: Config, key: str) -> Any:
+    """None for what the parser does not declare, such as a recipe's arguments, and for the Trainer's own words."""
+    try:
+        actions = parser_for(method_class(raw))._actions
+    except InputError:  # a later override may name the method
+        return None
+    declared = {full_key(each.dest): getattr(each, "_typehint", None) for each in actions}
+    return None if key.startswith("trainer.") else declared.get(full_key(key))
 
 
 def _normalise(raw: Config) -> Config:
@@ -133,13 +143,13 @@ def _normalise(raw: Config) -> Config:
         raw["data"]["env"] = {"id": raw["data"]["env"]}
     if not isinstance(raw["data"].get("env") or {}, dict) or not isinstance(raw.get("python_path", []), list):
         raise InputError("data.env must be an id or 'key: value' settings, and python_path a list of folders.")
-    if isinstance(raw.get("format"), int) and raw["format"] > FORMAT:
-        raise InputError(f"This config has format {raw['format']}, and this version reads up to {FORMAT}. Upgrade it.")
+    check_format("This config", raw.get("format", FORMAT))
     return raw
 
 
-def method_class(config: Config) -> Any:
-    """A subclass of `Method`."""
+def method_class(config: Config) -> type[Method]:
+    for folder in [Path.cwd(), *config.get("python_path", [])]:
+        imports.make_importable(folder)
     path = config["model"].get("class_path")
     if not isinstance(path, str):
         for key in config:
@@ -151,8 +161,12 @@ def method_class(config: Config) -> Any:
     return kind
 
 
-@functools.cache
 def parser_for(method: type) -> LightningArgumentParser:
+    return _parser(method)  # mypy does not know that a class of ours can be a cache's key
+
+
+@functools.cache
+def _parser(method: type) -> LightningArgumentParser:
     parser = LightningArgumentParser(prog="research fit CONFIG", exit_on_error=False, description="Train one run.")
     parser.add_argument("--format", type=int, default=FORMAT, help="The version of this file's layout.")
     parser.add_argument("--seed", type=int, default=0, help="Seeds everything.")

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import multiprocessing
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ def steady_heap() -> Iterator[None]:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_MMAP_THRESHOLD, 2**25)
-    was_frozen = gc.get_freeze_count()
+    # Counting walks every frozen object, and a child process has been handed all of its parent's.
+    was_frozen = multiprocessing.parent_process() is not None or gc.get_freeze_count()
     gc.freeze()  # a full collection would walk all of torch's objects
     try:
         yield

@@ -13,7 +13,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from research import generators, ranks, sharding
 from research.errors import InputError
 from research.methods import Method
-from research.records import FORMAT
+from research.records import FORMAT, check_format
 from research.replay.archive import Archive
 from research.replay.store import Layout
 from research.rows import Columns
@@ -112,6 +112,7 @@ class Rounds:
         self.sampler.attach(self.layout, method.initial_priority if method.defines("initial_priority") else None)
         self.source.attach(self.sampler)
         if saved:
+            check_format("The checkpoint", saved["format"])
             if saved["dataset"] != self._fingerprint:
                 raise InputError("The dataset has changed since this run began. Restore it, or start a new run.")
             self.counters = Counters(**saved["counters"])
@@ -217,9 +218,7 @@ class Rounds:
             self._published = own["published"]
             self.source.refresh(own["published"])
         if not all(ranks.gather(self.source.restore(own["source"], simulators))):
-            self._note_loss(
-                "The simulators could not be saved, so unfinished episodes are truncated. All else is kept."
-            )
+            self._note_loss("The simulators could not be saved or loaded, so unfinished episodes are truncated. All else is kept.")
         generators.restore(own["generators"])
 
     def _note_loss(self, note: str) -> None:
