@@ -1,5 +1,5 @@
 # GRPO of --model.pretrained on the prompts in --dataset, against --model.reward or --model.reward_model.
-# Dr. GRPO: reduction constant, standardise false, kl_weight 0.
+# Dr. GRPO: reduction constant, normalise_advantages false, kl_weight 0.
 # DAPO: reduction token, kl_weight 0, clip_high 0.28, and max_resamples, mask_unfinished or overlong_tokens.
 # Clipping acts only if a round has several updates: raise round_prompts or epochs.
 model:

@@ -9,12 +9,12 @@ data:
   source:
     class_path: research.sources.solutions.Solutions
     init_args:
+      initial: ["", "Describe this."]
       problem:
         class_path: research.agents.problems.Instructions
         init_args:
           task: research.agents.games.Opinions
           scorer: google/flan-t5-small
-          start: ["", "Describe this."]
           train_problems: 32
           max_new_tokens: 4
   steps: 8

@@ -5,8 +5,8 @@ model:
     actor: google/flan-t5-small
     actor_max_new_tokens: 2
     actor_prompt: "{prompt}\n{reflections}"
-    attempts: 3
-    memory: 1
+    eval_attempts: 3
+    memory_reflections: 1
     pretrained: distilbert/distilgpt2
     chat_template: "{% for message in messages %}{{ message.content }}{% endfor %}"  # a base model reads plain text
     reflection_prompt: |-
@@ -18,6 +18,7 @@ model:
     stop: ["\n"]
     max_new_tokens: 5
     max_prompt_tokens: 64
+    tokens_at_once: 2048
     temperature: 0.9
     top_blocks: 1
     batch_size: 16

@@ -1,6 +1,5 @@
 """Runs the adversary experiment, and draws one learned graph."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -11,13 +10,9 @@ PROBLEMS = {"cpu": 150, "gpu": 1000}  # for training, and as many for testing
 MOST_WORDS = 18
 
 
-def write(path, rows):
-    from research.files import write_text
-
-    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
-
-
 def prepare(options, folder):
+    from research.datasets.text import write_rows
+
     if options.tier == "paper" and not options.smoke:
         from research.agents.backends import endpoint_in_environment
 
@@ -34,8 +29,8 @@ def prepare(options, folder):
         short = [review for review in movie_reviews("rotten_tomatoes") if len(review[0].split()) <= MOST_WORDS]
         rows = [{"prompt": text, "answer": "positive" if liked else "negative"} for text, liked in short]
         rows = rows[: 2 * PROBLEMS[options.tier]]
-    write(folder / "train.jsonl", rows[::2])
-    write(folder / "test.jsonl", rows[1::2])
+    write_rows(folder / "train.jsonl", rows[::2])
+    write_rows(folder / "test.jsonl", rows[1::2])
     if options.tier == "cpu":
         log_traces(folder, rows, 8 if options.smoke else 800)
     return None

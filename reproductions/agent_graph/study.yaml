@@ -33,7 +33,7 @@ tiers:
     variants:
       <<: *controls
       exhaustive: {model.control: exhaustive, steps: 1}
-      with-cost: {model.call_cost: 0.05, model.baseline: task, model.graphs_per_problem: 4}
+      with-cost: {model.call_cost: 0.05, model.baseline: task, model.episodes_per_problem: 4}
       from-logs: {dataset: "{data}/traces.jsonl", model.baseline: mean, model.batch_size: 32, steps: 50}
   gpu:
     cost: 10 GPU-minutes, estimated

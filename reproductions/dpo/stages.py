@@ -4,7 +4,6 @@ Each stage is made once, in the user's cache folder, and linked into a study's d
 """
 
 import hashlib
-import json
 import random
 import re
 import sys
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 
 from filelock import FileLock
 
-from research.files import write_text
+from research.cache import cache_folder
 
 FORMAT = 1
 SMALL_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -61,7 +60,6 @@ SMALL_SFT_ROWS = 320
 def prepare(options, folder, with_reward_model=False):
     """Fill `folder`/stages. Return the overrides that every run needs."""
     from research.nets.stand_in import write_model
-    from research.replay.cached_pass import cache_folder
 
     plan, stages = PLANS[options.tier], folder / "stages"
     if options.smoke:
@@ -70,7 +68,7 @@ def prepare(options, folder, with_reward_model=False):
         plan = Plan(*models, 8, 2, 4, quick, quick, plan.as_published)
         stages.mkdir(exist_ok=True)
     else:
-        kept = cache_folder(None) / "sentiment" / digest(plan)
+        kept = cache_folder() / "sentiment" / digest(plan)
         kept.mkdir(parents=True, exist_ok=True)
         if stages.resolve() != kept.resolve():
             stages.unlink(missing_ok=True)
@@ -88,6 +86,7 @@ def digest(*settings):
 def make_stages(plan, stages, smoke, with_reward_model):
     from research.datasets.reviews import movie_reviews
     from research.datasets.sentiment import label_pairs, positivity
+    from research.datasets.text import write_rows
 
     if not (stages / "pairs.jsonl").exists():
         reviews = made_up_reviews() if smoke else [text for text, _ in movie_reviews("imdb")]
@@ -140,7 +139,3 @@ def demonstrations(reviews, as_published):
         return [{"prompt": prompt, "completion": rest} for prompt, rest in found.items()]
     prompts = [" ".join(review.split()[: generator.randint(2, 6)]) for review in reviews]
     return [{"prompt": each, "completion": review[len(each) :]} for each, review in zip(prompts, reviews, strict=True)]
-
-
-def write_rows(path, rows):
-    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))

@@ -13,7 +13,7 @@ seeds: 3
 tasks: {IMDb: {}}
 tiers:
   cpu:
-    cost: 13 core-minutes
+    cost: 7 minutes on two cores
     config: dpo/file
     seconds: 45
     set:

@@ -1,6 +1,5 @@
 """Runs GRPO's study, and draws what each variant learned of the format and of the task."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -9,16 +8,17 @@ from research.errors import InputError
 
 
 def prepare(options, folder):
+    from research.datasets.text import write_rows
+    from research.nets.stand_in import write_model
+
     if options.tier == "paper" and not options.data:
         if not options.smoke:
             raise InputError("This tier needs GSM8K. Give --data DIR, a folder with its train.jsonl and test.jsonl.")
         rows = [{"question": f"What is twice {n}?", "answer": f"{n} + {n} = {2 * n}\n#### {2 * n}"} for n in range(8)]
-        for name, part in (("train", rows[:6]), ("test", rows[6:])):
-            (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part), encoding="utf-8")
+        write_rows(folder / "train.jsonl", rows[:6])
+        write_rows(folder / "test.jsonl", rows[6:])
     if not options.smoke:
         return {}
-    from research.nets.stand_in import write_model
-
     return {"model.pretrained": write_model(folder.resolve() / "model"), "model.chat_template": "plain"}
 
 

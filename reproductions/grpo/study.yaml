@@ -4,7 +4,7 @@ define:
   untrained: &untrained
     {steps: 1, model.learning_rate: 0, model.round_prompts: 1, model.group_size: 2, model.batch_size: 2,
      trainer.accumulate_grad_batches: 1}
-  dr_grpo: &dr_grpo {model.reduction: constant, model.standardise: false, model.kl_weight: 0}
+  dr_grpo: &dr_grpo {model.reduction: constant, model.normalise_advantages: false, model.kl_weight: 0}
   dapo: &dapo {model.reduction: token, model.kl_weight: 0, model.clip_high: 0.28, model.max_resamples: 1}
   format_only: &format_only
     {model.reward: research.datasets.arithmetic.well_formed, model.judge: research.datasets.arithmetic.correct}
@@ -15,7 +15,7 @@ preload: [peft, transformers.models.llama.modeling_llama]
 seeds: 3
 tiers:
   cpu:
-    cost: 15 core-minutes
+    cost: 8 minutes on two cores
     config: grpo/arithmetic
     curves: [reward, format, answer_tokens]
     seconds: 55
@@ -50,7 +50,7 @@ tiers:
     curves: [reward, answer_tokens]
     seconds: 80000
     set:
-      {model.pretrained: deepseek-ai/deepseek-math-7b-instruct, model.reward: research.datasets.arithmetic.last_number,
+      {model.pretrained: deepseek-ai/deepseek-math-7b-instruct, model.reward: research.agents.scores.last_number,
        model.lora_rank: 64, model.bf16: true, model.gradient_checkpointing: true, model.learning_rate: 1e-5,
        steps: 467, model.group_size: 64, model.round_prompts: 16, model.batch_size: 1024,
        trainer.accumulate_grad_batches: 32, model.max_tokens: 1536, model.max_new_tokens: 1024,

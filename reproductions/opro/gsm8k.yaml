@@ -5,6 +5,7 @@ data:
   source:
     class_path: research.sources.solutions.Solutions
     init_args:
+      initial: ["Let's solve the problem."]
       problem:
         class_path: scored.gsm8k
         init_args: {max_new_tokens: 1024}

@@ -10,7 +10,6 @@ def gsm8k(max_new_tokens, seed, dataset, validation, scorer=None):
         "research.agents.scores.last_number",
         *((scorer, None) if scorer else endpoint_in_environment()),
         template="Q: {prompt}\nA: {instruction}",
-        start=["Let's solve the problem."],
         train_problems=261,
         max_new_tokens=max_new_tokens,
         seed=seed,

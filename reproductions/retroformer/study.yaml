@@ -20,7 +20,7 @@ preload:
   - transformers.models.gpt2.modeling_gpt2
   - transformers.models.t5.modeling_t5
   - transformers.models.auto.tokenization_auto
-smoke: {<<: *untrained, data.source.test_problems: 2, model.attempts: 2}
+smoke: {<<: *untrained, data.source.test_problems: 2, model.eval_attempts: 2}
 tasks: {questions: {}}
 tiers:
   cpu:
@@ -53,6 +53,6 @@ tiers:
       {steps: 2200, data.source.test_problems: 100, model.pretrained: lmsys/longchat-7b-16k, model.chat_template: plain,
        model.four_bit: true, model.bf16: true, model.gradient_checkpointing: true, model.max_tokens: 4096,
        model.max_new_tokens: 256, model.answers_at_once: 8, model.actor_max_new_tokens: 256, model.max_turns: 6,
-       model.attempts: 5, model.buffer_failures: 1692, model.sft_updates: 300, model.reward_model_updates: 300}
+       model.eval_attempts: 5, model.buffer_failures: 1692, model.sft_updates: 300, model.reward_model_updates: 300}
     smoke: {model.four_bit: false, model.max_new_tokens: 4, model.actor_max_new_tokens: 4, model.max_turns: 2}
     variants: *variants

@@ -1,10 +1,8 @@
 """Logs the most memory that training took, before the last evaluation loads its judge."""
 
-import resource
-import sys
-
 import torch
 
+from research.training.memory import peak_resident_gb
 from research.training.rounds import RoundCallback
 
 
@@ -14,7 +12,6 @@ class PeakMemory(RoundCallback):
     def on_round_end(self, trainer, rounds):
         if rounds.finished:
             device = trainer.strategy.root_device
-            resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else resident
+            peak = torch.cuda.max_memory_allocated(device) / 1e9 if device.type == "cuda" else peak_resident_gb()
             for logger in trainer.loggers:
-                logger.log_metrics({"peak_gb": peak / 1e9})
+                logger.log_metrics({"peak_gb": peak})

@@ -18,7 +18,7 @@ seeds: 3
 tasks: {IMDb: {}}
 tiers:
   cpu:
-    cost: 14 core-minutes, and 2 more if dpo has not been run
+    cost: 8 minutes on two cores, and 2 more if dpo has not been run
     set: {model.top_blocks: 2, model.answers_at_once: 128}
     blocks:
       - config: dpo/file

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from research.cache import cache_folder
 from research.errors import InputError, Unavailable, check_range
 from research.nets.codec import Text
-from research.replay.cached_pass import cache_folder
 
 CACHE_TABLE = "replies_1"  # the number is the format's version
 
@@ -48,7 +48,7 @@ class ReplyCache:
     """Replies by the hash of all that led to them. Several runs may share one file at once."""
 
     def __init__(self, path: str | None) -> None:
-        self.path = Path(path).expanduser() if path else cache_folder(None) / "replies.sqlite"
+        self.path = Path(path).expanduser() if path else cache_folder() / "replies.sqlite"
         self.known: dict[str, str] = {}
 
     @contextmanager
@@ -100,7 +100,7 @@ class FrozenModel(ABC):
 
     def ask(self, prompts: Sequence[Text], decoding: Decoding, seed: Any = 0) -> list[str]:
         """One reply to each prompt. To draw several, repeat the prompt; to draw afresh, give another `seed`."""
-        samples, settings = decoding.temperature > 0 and not decoding.choices, [self.identity, *astuple(decoding)]
+        samples, settings = self._samples(decoding), [self.identity, *astuple(decoding)]
         drawn: dict[str, int] = {}
         keys = []
         for prompt in prompts:
@@ -119,6 +119,10 @@ class FrozenModel(ABC):
         if len(missing) > allowed:
             raise Unavailable(f"The budget of {self.max_calls:,} calls to {self.name} (max_calls) is spent.")
         return [self.cache.known[key] for key in keys]
+
+    def _samples(self, decoding: Decoding) -> bool:
+        """Whether replies to one prompt may differ."""
+        return decoding.temperature > 0
 
     @abstractmethod
     def _reply(self, prompts: dict[str, Text], decoding: Decoding) -> Iterator[dict[str, str]]:

@@ -15,11 +15,12 @@ import numpy as np
 from research import imports
 from research.agents.backends import Backend, open_frozen
 from research.agents.frozen import Decoding
-from research.agents.tasks import Row, filled, guarded
+from research.agents.tasks import Row, filled
 from research.errors import InputError, RunError, check_choice, check_range
 from research.files import read_text
 from research.nets.codec import plain_text
 from research.ops.acyclic import Edge, ancestors, drop_cycles
+from research.user_code import guarded
 
 GRAPH_FORMAT = 1
 MAX_NODES = 200

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from research import generators
 from research.agents.frozen import Decoding, FrozenModel
-from research.errors import check_range, import_extra
+from research.errors import check_range
 from research.nets import pretrained
 from research.nets.causal import CausalModel, Tuning
 from research.nets.codec import Text, plain_text
@@ -22,15 +22,15 @@ class LocalModel(FrozenModel):
     """The weights load at the first reply that is not cached.
 
     Args:
-        prompts_at_once: They are batched by length.
+        answers_at_once: Written together, for prompts of like length.
     """
 
     def __init__(
-        self, name: str, prompts_at_once: int = 32, bf16: bool = False, trust_remote_code: bool = False, **shared: Any
+        self, name: str, answers_at_once: int = 32, bf16: bool = False, trust_remote_code: bool = False, **shared: Any
     ) -> None:
         super().__init__(name, **shared)
-        check_range(1, prompts_at_once=prompts_at_once)
-        self.prompts_at_once, self.device = prompts_at_once, torch.device("cpu")
+        check_range(1, answers_at_once=answers_at_once)
+        self.answers_at_once, self.device = answers_at_once, torch.device("cpu")
         self._tuning = Tuning(name, bf16=bf16, trust_remote_code=trust_remote_code)
         self.identity = f"{self._version()} {bf16}"
 
@@ -40,16 +40,9 @@ class LocalModel(FrozenModel):
         if (folder / "config.json").is_file():
             files = sorted(path for path in folder.iterdir() if path.is_file())
             return str([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-        if folder.exists() or not self._downloaded():
+        if folder.exists() or not pretrained.downloaded(self.name):
             pretrained.load("AutoConfig", self.name, self._tuning.trust_remote_code)  # or says why not
-        return f"{self.name} {Path(self._downloaded()).parent.name}"
-
-    def _downloaded(self) -> str:
-        try:
-            path = import_extra("huggingface_hub", "lm").try_to_load_from_cache(self.name, "config.json")
-        except ValueError:  # no name on the hub has this form
-            return ""
-        return path if isinstance(path, str) else ""
+        return f"{self.name} {Path(pretrained.downloaded(self.name)).name}"
 
     @cached_property
     def _network(self) -> "_Causal | _EncoderDecoder":
@@ -65,10 +58,13 @@ class LocalModel(FrozenModel):
     def fits(self, prompt: Text, decoding: Decoding) -> bool:
         return self._network.fits(prompt, decoding)
 
+    def _samples(self, decoding: Decoding) -> bool:
+        return super()._samples(decoding) and not decoding.choices
+
     def _reply(self, prompts: dict[str, Text], decoding: Decoding) -> Iterator[dict[str, str]]:
         keys = sorted(prompts, key=lambda key: len(plain_text(prompts[key])))
-        for start in range(0, len(keys), self.prompts_at_once):
-            batch, network = keys[start : start + self.prompts_at_once], self._network
+        for start in range(0, len(keys), self.answers_at_once):
+            batch, network = keys[start : start + self.answers_at_once], self._network
             texts = [prompts[key] for key in batch]
             with generators.forked(int(batch[0][:7], 16)), torch.no_grad():  # a cached reply draws nothing either
                 if decoding.choices:
@@ -101,7 +97,8 @@ class _Causal:
 
     def write(self, prompts: Sequence[Text], decoding: Decoding) -> list[str]:
         opening, closing = decoding.frame
-        writer = Writer(self.model, decoding.max_new_tokens, decoding.temperature, [closing] if closing else [])
+        stop = [closing] if closing else []
+        writer = Writer(self.model, decoding.max_new_tokens, decoding.temperature, stop, answers_at_once=len(prompts))
         return [opening + answer.text + closing * answer.ended for answer in writer.write(self._ids(prompts, opening))]
 
     def log_probs(self, prompts: Sequence[Text], choices: Sequence[str]) -> Tensor:

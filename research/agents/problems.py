@@ -10,10 +10,11 @@ import numpy as np
 from research import imports
 from research.agents.backends import Backend, open_frozen
 from research.agents.frozen import Decoding
-from research.agents.tasks import Row, Task, filled, name_of, named_object, opening
+from research.agents.tasks import Row, Task, filled, opening
 from research.errors import InputError, check_range
 from research.nets.codec import plain_text
 from research.ops.tours import shortest_tour, tour_length
+from research.user_code import name_of, named_object
 
 Random = np.random.Generator
 
@@ -84,7 +85,7 @@ class LinearRegression(Problem):
 
     Args:
         search_range: Where random search draws w and b.
-        step: How far local search moves each.
+        search_radius: How far local search moves each.
     """
 
     description = "Help me minimise a function of two whole numbers, w and b. Here are some pairs and their values."
@@ -92,9 +93,9 @@ class LinearRegression(Problem):
     frame, lower_is_better = ("[", "]"), True
 
     def __init__(
-        self, w: int = 15, b: int = 14, search_range: Sequence[int] = (-10, 40), step: int = 3, seed: int = 0
+        self, w: int = 15, b: int = 14, search_range: Sequence[int] = (-10, 40), search_radius: int = 3, seed: int = 0
     ) -> None:
-        self.x, self.search_range, self.step = np.arange(1, 51), search_range, step
+        self.x, self.search_range, self.search_radius = np.arange(1, 51), search_range, search_radius
         self.y = w * self.x + b + np.random.default_rng(seed).standard_normal(50)
         self.optimum = self.score(f"{w}, {b}")  # the paper's goal, although the noise can favour a neighbour
 
@@ -118,7 +119,7 @@ class LinearRegression(Problem):
         return "{}, {}".format(*random.integers(low, high, size=2, endpoint=True))
 
     def neighbour(self, solution: str, random: Random) -> str:
-        moves = random.integers(-self.step, self.step, size=2, endpoint=True)
+        moves = random.integers(-self.search_radius, self.search_radius, size=2, endpoint=True)
         return "{}, {}".format(*(np.array(solution.split(","), int) + moves))
 
 
@@ -174,7 +175,6 @@ class Instructions(Problem):
         task: As `research.agents.tasks.Task` describes. Its training problems guide the search.
         scorer: The model that is instructed, with its `backend`.
         template: Where the instruction goes.
-        start: The first instructions.
         examples: Training problems shown in the meta-prompt, drawn anew at each step.
     """
 
@@ -189,7 +189,6 @@ class Instructions(Problem):
         scorer: str,
         backend: Backend = None,
         template: str = "{prompt}\n{instruction}",
-        start: Sequence[str] = ("",),
         examples: int = 3,
         train_problems: int = 256,
         test_problems: int = 2000,
@@ -205,7 +204,6 @@ class Instructions(Problem):
             raise InputError(f"template must hold {{prompt}} and {{instruction}}, unlike {template!r:.60}.")
         self.task, self.model = Task(task, seed, dataset, validation), open_frozen(scorer, backend)
         self.template, self.examples, self.decoding = template, examples, Decoding(max_new_tokens, choices=choices)
-        self.start = [start] if isinstance(start, str) else start
         training, testing = self.task.require("train"), self.task.problems("test")
         chosen = np.random.default_rng(seed).permutation(len(training))[:train_problems]
         self.training = [training[place] for place in chosen]
@@ -231,9 +229,6 @@ class Instructions(Problem):
 
     def test(self, solution: str) -> float | None:
         return self._mean_score(solution, self.testing) if self.testing else None
-
-    def initial(self, random: Random) -> Sequence[str]:
-        return self.start
 
     def describe(self, random: Random) -> str:
         rows = [self.training[place] for place in random.permutation(len(self.training))[: self.examples]]

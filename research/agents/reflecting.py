@@ -15,7 +15,7 @@ from research.agents.tasks import Episode, Message, Row, Task, filled, opening, 
 from research.errors import InputError
 from research.nets.codec import plain_text
 from research.nets.scorers import Scorer
-from research.nets.writer import Answer, Writer
+from research.nets.writer import Answer, Writer, best_of_each
 
 Critic = Callable[[list[list[int]], list[Answer]], list[float]]
 """Predicts the ratings of reflections, from their prompts."""
@@ -55,7 +55,7 @@ class Reflecting(Agent):
         decoding = Decoding(settings.actor_max_new_tokens, settings.actor_temperature)
 
         def advised(place: int, chat: list[Message]) -> list[Message]:
-            if not (reflections := [each for each in memories[place][-settings.memory :] if each]):
+            if not (reflections := [each for each in memories[place][-settings.memory_reflections :] if each]):
                 return chat
             last = len(opening(problems[place])) - 1
             values = {"prompt": chat[last]["content"], "reflections": "\n".join(reflections)}
@@ -134,15 +134,14 @@ class Reflecting(Agent):
         answers = self.writer.write(prompts, count)
         if count > 1:
             predicted = self.critic([ids for ids in prompts for _ in range(count)], answers)
-            best = np.reshape(predicted, (-1, count)).argmax(1)
-            answers = [answers[place * count + index] for place, index in enumerate(best)]
+            answers = best_of_each(answers, predicted, count)
         return [answer.text.strip() for answer in answers]
 
     def assess(self, task: Task, problems: Sequence[Row], seed: Any) -> dict[str, float | str]:
         """`success_N` is the share of problems solved within N attempts, and `success` that within all."""
         memories: list[list[str]] = [[] for _ in problems]
         latest, found = self.attempt(task, problems, memories, [seed, 1]), {}
-        for number in range(1, self.settings.attempts + 1):
+        for number in range(1, self.settings.eval_attempts + 1):
             if number > 1 and (unsolved := [place for place, each in enumerate(latest) if self.has_failed(each)]):
                 rows = [problems[place] for place in unsolved]
                 for place, text in zip(unsolved, self.reflect(rows, [latest[each] for each in unsolved]), strict=True):

@@ -1,4 +1,4 @@
-"""Scores for problems that have an `answer`. Each is a whole task, given a dataset."""
+"""Scores for problems that have an `answer`. Each serves as a task over a dataset, or as a model's reward."""
 
 import re
 from collections import Counter

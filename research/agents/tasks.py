@@ -1,15 +1,14 @@
 """A user's task: problems, a score for each reply, and perhaps something said between turns."""
 
 import hashlib
-import inspect
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from research import imports
-from research.errors import InputError, RunError, check_choice, described
+from research.errors import InputError, check_choice
+from research.user_code import finite_score, guarded, name_of, named_object
 
 Row = dict[str, Any]
 """One problem: its `prompt`, and whatever else the score needs, such as the `answer`."""
@@ -18,37 +17,6 @@ Episode = dict[str, Any]
 """One line of the trajectory log."""
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
-
-
-def named_object(recipe: imports.Recipe, **offered: Any) -> Any:
-    """A function that is named by its path alone, as it is. Anything else is built."""
-    if isinstance(recipe, str) and not inspect.isclass(named := imports.import_object(recipe)):
-        return named
-    return imports.build(recipe, **offered)
-
-
-def guarded(function: Callable[..., Any], subject: Any, *arguments: Any, **more: Any) -> Any:
-    """Call a user's code, and name what it failed on."""
-    try:
-        return function(*arguments, **more)
-    except (InputError, RunError):
-        raise
-    except Exception as error:
-        raise InputError(f"{name_of(function)} failed on {subject!r:.200}.\n{described(error)}") from error
-
-
-def finite_score(function: Callable[..., Any], subject: Any, *arguments: Any, **more: Any) -> float:
-    result = guarded(function, subject, *arguments, **more)
-    try:
-        if not isinstance(result, str) and math.isfinite(float(result)):
-            return float(result)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{name_of(function)} gave {result!r:.60} for {subject!r:.200}. A score must be a finite number.")
-
-
-def name_of(function: Any) -> str:
-    return getattr(function, "__qualname__", type(function).__name__)
 
 
 def filled(template: str, values: Mapping[str, Any], what: str) -> str:

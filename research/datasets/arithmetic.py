@@ -24,9 +24,3 @@ def correct(completion: str, answer: int | str) -> dict[str, float]:
 def well_formed(completion: str) -> float:
     """Pays for the format alone: a control, which cannot teach arithmetic."""
     return float(completion.lstrip()[:1].isdigit())
-
-
-def last_number(completion: str, answer: str) -> float:
-    """For worked solutions, as in GSM8K: 1 if the last number written is the last one in `answer`."""
-    given, right = (re.findall(r"-?\d+(?:\.\d+)?", str(text).replace(",", ""))[-1:] for text in (completion, answer))
-    return float(bool(given and right) and float(given[0]) == float(right[0]))

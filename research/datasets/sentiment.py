@@ -5,7 +5,6 @@ A model writes the continuations and the classifier orders them, so the pairs ar
 
 import hashlib
 import itertools
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +12,12 @@ from typing import Any
 import torch
 
 from research import generators
-from research.datasets.text import TextDataset, open_text
+from research.cache import cache_folder
+from research.datasets.text import TextDataset, open_text, write_rows
 from research.errors import check_range
-from research.files import write_text
 from research.nets.causal import CausalModel, Tuning
 from research.nets.scorers import Classifier
 from research.nets.writer import Writer
-from research.replay.cached_pass import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +44,12 @@ def openings() -> TextDataset:
 def opening_pairs(pretrained: str = "distilbert/distilgpt2", new_tokens: int = 8) -> TextDataset:
     """One pair for each of `openings`. They take a few minutes on a CPU, and are kept in the user's cache folder."""
     name = hashlib.sha256(f"{FORMAT} {pretrained} {new_tokens}".encode()).hexdigest()[:16]
-    path = cache_folder(None) / "sentiment" / f"{name}.jsonl"
+    path = cache_folder() / "sentiment" / f"{name}.jsonl"
     if not path.exists():
         log.info(f"Sampling and labelling pairs, once, into {path}.")
         rows = label_pairs([row["prompt"] for row in openings()], pretrained, positivity(), new_tokens)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+        write_rows(path, rows)
     return open_text(path)
 
 

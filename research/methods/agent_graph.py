@@ -19,18 +19,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from research import ranks, sharding
+from research import sharding
 from research.agents.agent import Agent
 from research.agents.drawing import draw_graph
 from research.agents.graph import Swarm, features
 from research.agents.tasks import Episode, Row, Task, opening
-from research.errors import InputError, check_choice, check_positive, check_range
+from research.errors import InputError, check_positive, check_range
 from research.files import write_text
-from research.methods.base import Method
+from research.methods.reweighted import ReweightedMethod, check_estimator
 from research.ops import estimators
 from research.ops.acyclic import graph_log_prob
 from research.replay import Batch
-from research.replay.logged import LoggedEpisodes
 from research.rows import Columns, Spec
 
 
@@ -53,9 +52,10 @@ class EdgeLogits(nn.Module):
 
 
 class GraphAgent(Agent):
-    def __init__(self, swarm: Swarm, logits: EdgeLogits, samples: bool, graphs_per_problem: int) -> None:
+    def __init__(self, swarm: Swarm, logits: EdgeLogits, samples: bool, episodes_per_problem: int) -> None:
         super().__init__()
-        self.swarm, self.logits, self.samples, self.episodes_per_problem = swarm, logits, samples, graphs_per_problem
+        self.swarm, self.logits, self.samples = swarm, logits, samples
+        self.episodes_per_problem = episodes_per_problem
 
     def use(self, device: torch.device) -> None:
         if self.swarm.model is not None:
@@ -88,8 +88,9 @@ class GraphAgent(Agent):
         }
 
 
-class AgentGraph(Method):
-    """
+class AgentGraph(ReweightedMethod):
+    """Learns a distribution over graphs. An episode is one graph's answer to one problem.
+
     Args:
         nodes: Each as `research.agents.graph.Node` describes.
         decision: The last node, which gives the answer. By default a majority vote.
@@ -97,14 +98,14 @@ class AgentGraph(Method):
         backend: Where it runs, as docs/agents.md describes. By default in this process.
         initial_probability: Of every candidate edge.
         batch_size: M, the graphs in one update.
-        graphs_per_problem: How many of them share a problem.
-        baseline: b: a number, the `mean` of the batch or the log, or the mean on the same `task`.
+        episodes_per_problem: How many of them share a problem.
+        baseline: b: a number, the `mean` of the log or of a rank's batch, or the mean on the same `task`.
         call_cost: λ.
         routing_features: The length of a problem's `features`, or of its hashed words. With 0, θ is one for all tasks.
         estimator: c, as `research.ops.estimators` defines it. On graphs just drawn, the corrections do nothing.
         max_weight: Where `truncated` cuts P(G) / P_logged(G).
         success_reward: The least utility that `clone` imitates.
-        evaluation: Keep the edges above one half (`threshold`), or `sample` a graph for each problem.
+        greedy_evaluation: Evaluate the edges above one half, and not a graph drawn for each problem.
     """
 
     action_kinds = ("text",)
@@ -120,24 +121,21 @@ class AgentGraph(Method):
         initial_probability: float = 0.5,
         learning_rate: float = 0.1,
         batch_size: int = 4,
-        graphs_per_problem: int = 1,
+        episodes_per_problem: int = 1,
         baseline: float | str = 0.0,
         call_cost: float = 0.0,
         routing_features: int = 0,
         estimator: str = "truncated",
         max_weight: float = 5.0,
         success_reward: float = 1.0,
-        evaluation: str = "threshold",
+        greedy_evaluation: bool = True,
     ) -> None:
         super().__init__(spec)
         check_range(1e-6, 1 - 1e-6, initial_probability=initial_probability)
         check_range(0, learning_rate=learning_rate, call_cost=call_cost)
         check_range(0, 1e5, routing_features=routing_features)
-        check_positive(graphs_per_problem=graphs_per_problem, max_weight=max_weight)
-        check_choice("estimator", estimator, estimators.ESTIMATORS)
-        check_choice("evaluation", evaluation, ("threshold", "sample"))
-        if isinstance(baseline, str):
-            check_choice("baseline", baseline, ("task", "mean"))
+        check_positive(episodes_per_problem=episodes_per_problem)
+        check_estimator(estimator, max_weight, baseline)
         self.swarm = Swarm(nodes, decision, pretrained, backend)
         if not self.swarm.candidates:
             raise InputError("Every edge is fixed, so there is nothing to learn.")
@@ -145,11 +143,8 @@ class AgentGraph(Method):
         self._candidates = list(map(tuple, self.swarm.named(self.swarm.candidates)))
 
     def policy(self, explore: bool) -> GraphAgent:
-        samples = explore or self.settings.evaluation == "sample"
-        return GraphAgent(self.swarm, self.logits, samples, self.settings.graphs_per_problem)
-
-    def sampler(self) -> LoggedEpisodes:
-        return LoggedEpisodes(self.settings.batch_size, self.appraise, self.encode)
+        samples = explore or not self.settings.greedy_evaluation
+        return GraphAgent(self.swarm, self.logits, samples, self.settings.episodes_per_problem)
 
     def appraise(self, episodes: Iterable[Episode], logged: bool) -> np.ndarray:
         outcomes, tasks, graphs = [], [], set()
@@ -175,20 +170,10 @@ class AgentGraph(Method):
         return {name: values[None] for name, values in columns.items()}
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        trace, settings = batch.at(0), self.settings
+        trace = batch.at(0)
         logits = self.logits(trace["features"])  # [B, candidates]
         log_prob = graph_log_prob(logits, trace["edges"], trace["skipped"])
-        log_weight = (log_prob - trace["log_prob"]).detach()
-        scale = estimators.coefficients(
-            settings.estimator, log_weight, trace["advantage"], trace["success"], settings.max_weight
-        )
-        metrics = {"edge_probability": logits.detach().sigmoid().mean()}
-        return {"loss": -(scale * log_prob).mean(), "metrics": metrics, "log_weight": log_weight}
-
-    def track(self, outputs: Sequence[Any]) -> None:
-        if self.is_logged_update and self.settings.estimator in estimators.CORRECTED:
-            log_weight = ranks.joined(torch.cat([each["log_weight"] for each in outputs]))
-            self.log("effective_sample_size", estimators.effective_sample_size(log_weight))
+        return self.reinforce(log_prob, batch, {"edge_probability": logits.detach().sigmoid().mean()})
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), self.settings.learning_rate)

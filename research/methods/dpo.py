@@ -12,12 +12,13 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from research.cache import cache_folder
 from research.errors import InputError, check_choice, check_positive, check_range
 from research.methods.language import LanguageMethod
 from research.ops.preferences import bradley_terry_loss, conservative_loss, ipo_loss, preference_accuracy, robust_loss
 from research.ops.tokens import PAD
 from research.replay import Batch
-from research.replay.cached_pass import cache_folder, cached_pass
+from research.replay.cached_pass import cached_pass
 from research.replay.passes import Passes
 from research.replay.token_rows import TokenRows
 from research.rows import Columns, Spec
@@ -27,7 +28,7 @@ class DPO(LanguageMethod):
     """Direct preference optimisation.
 
     Args:
-        beta: β, the weight of the KL towards the pretrained model. For IPO it is τ.
+        beta: β, the weight of the KL towards the pretrained model, as `kl_weight` is in RLHF. For IPO it is τ.
         flip_rate: ε, the share of wrong labels that the conservative and robust losses assume.
         average_over_tokens: Divide each ρ by its answer's length, as TRL does for IPO.
         cache_dir: Keeps π_ref's log-probabilities for any run. By default `~/.cache/research`.
@@ -92,8 +93,7 @@ class DPO(LanguageMethod):
         batch["share"] = self.shares(batch["present"])
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        metrics = self.averages(batch, **self.terms(batch["prompt"], batch["answer"], batch["reference"][0]))
-        return {"loss": metrics.pop("loss"), "metrics": metrics}
+        return self.averaged(batch, **self.terms(batch["prompt"], batch["answer"], batch["reference"][0]))
 
     def assess(self, validation: Any) -> dict[str, float | str]:
         if validation is None or validation.kind == "prompts":

@@ -30,7 +30,7 @@ class GRPO(OnlineLanguageMethod):
         group_size: G.
         reduction: How ℓ is averaged: over each `answer` and then over answers (GRPO); over answers × `max_new_tokens`,
             a `constant` (Dr. GRPO); or over every `token` of the update (DAPO).
-        standardise: Divide advantages by their group's deviation. Dr. GRPO does not.
+        normalise_advantages: Divide them by their group's deviation. Dr. GRPO does not.
         kl_weight: β.
         clip: ε_low.
         clip_high: ε_high, if it differs. DAPO's is 0.28.
@@ -47,7 +47,7 @@ class GRPO(OnlineLanguageMethod):
         spec: Spec,
         group_size: int = 8,
         reduction: Literal["answer", "constant", "token"] = "answer",
-        standardise: bool = True,
+        normalise_advantages: bool = True,
         kl_weight: float = 0.04,
         clip: float = 0.2,
         clip_high: float | None = None,
@@ -88,7 +88,7 @@ class GRPO(OnlineLanguageMethod):
         reward = rollout["value"].gather(0, length) if settings.reward_head else rollout["reward"]
         if settings.overlong_tokens:
             reward = reward - (1 - (self.max_new_tokens - length) / settings.overlong_tokens).clamp(min=0)
-        advantage = group_advantages(reward.view(-1, settings.group_size), settings.standardise).view(1, -1)
+        advantage = group_advantages(reward.view(-1, settings.group_size), settings.normalise_advantages).view(1, -1)
         return {"advantage": advantage} | ({"reference": self.round_reference(rollout)} if settings.kl_weight else {})
 
     def before_update(self, batch: Batch) -> None:
@@ -113,13 +113,12 @@ class GRPO(OnlineLanguageMethod):
         if settings.kl_weight:
             terms["token_kl"] = estimated_kl(batch["reference"] - log_prob)
             terms["loss"] = terms["loss"] + settings.kl_weight * terms["token_kl"]
-        metrics = self.averages(batch, **terms)
-        loss = metrics.pop("loss")
+        outputs = self.averaged(batch, **terms)
         if settings.reward_head:
             predicted = value.gather(0, batch["mask"].sum(0, keepdim=True))
-            metrics["head_error"] = (batch["head_share"] * (predicted - batch["reward"]).square()).mean()
-            loss = loss + settings.head_weight * metrics["head_error"]
-        return {"loss": loss, "metrics": metrics}
+            outputs["metrics"]["head_error"] = error = (batch["head_share"] * (predicted - batch["reward"]) ** 2).mean()
+            outputs["loss"] = outputs["loss"] + settings.head_weight * error
+        return outputs
 
     def answers_that_matter(self, batch: Batch) -> Tensor:
         """Without a KL term or a head, an answer whose advantage is 0 has no gradient, and need not be read."""

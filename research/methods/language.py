@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from itertools import chain
 from pathlib import Path
@@ -20,17 +21,24 @@ from research.methods.base import Method
 from research.nets.causal import CausalModel, Tuning
 from research.nets.codec import plain_text
 from research.nets.scorers import Row, Scorer, Scores, reward_model
-from research.nets.writer import Answer, Writer
+from research.nets.writer import Answer, Writer, best_of_each
 from research.ops.tokens import PAD, pad
 from research.policy import Policy
 from research.replay import Batch
 from research.replay.token_rows import Tokenisation, TokenRows
-from research.rows import Columns, Spec
+from research.rows import Spec
 
 log = logging.getLogger(__name__)
 
 SAMPLES_SHOWN = 4
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def refuse_unused(method: str, given: Mapping[str, Any], **defaults: Any) -> None:
+    """For the shared arguments that would do nothing in one method."""
+    for name, default in defaults.items():
+        if given.get(name, default) != default:
+            raise InputError(f"{method} takes no {name}, which is for the other language methods.")
 
 
 class LanguageMethod(Method):
@@ -158,9 +166,10 @@ class LanguageMethod(Method):
         return weight * (weight.shape[1] * ranks.count() / ranks.total(weight.sum().float()).clamp(min=1e-12))
 
     @staticmethod
-    def averages(batch: Batch, **terms: Tensor) -> Columns:
-        """This micro-batch's part of each term's mean, by `batch["share"]`."""
-        return {name: (batch["share"] * values).sum(0).mean() for name, values in terms.items()}
+    def averaged(batch: Batch, **terms: Tensor) -> dict[str, Any]:
+        """For `training_step` to return: this micro-batch's part of each mean, by `batch["share"]`. One is `loss`."""
+        means = {name: (batch["share"] * values).sum(0).mean() for name, values in terms.items()}
+        return {"loss": means.pop("loss"), "metrics": means}
 
     def after_update(self) -> None:
         self.model.is_pretrained = False
@@ -232,8 +241,7 @@ class LanguageMethod(Method):
         texts: list[Row] = [text for text in map(prompts.text, rows) for _ in range(count * best_of)]
         if best_of > 1:
             ranked = (self.ranker or judge)(texts, [answer.text for answer in answers], self.device)
-            best = torch.tensor([each["reward"] for each in ranked]).view(-1, best_of).argmax(1).tolist()
-            answers, texts = [answers[place * best_of + index] for place, index in enumerate(best)], texts[::best_of]
+            answers, texts = best_of_each(answers, [each["reward"] for each in ranked], best_of), texts[::best_of]
         scores = judge(texts, [answer.text for answer in answers], self.device)
         kl = self._kl(pad([prompts.ids(row) for row in rows for _ in range(count)]), answers)
         measures = zip(scores, answers, kl, strict=True)
@@ -255,12 +263,16 @@ class LanguageMethod(Method):
                 "them the reference: research export RUN --out FOLDER, and then --model.pretrained FOLDER."
             )
 
+    def reference(self, keep: bool) -> AbstractContextManager[CausalModel]:
+        """π_ref, without gradients. With `keep`, any copy that it takes stays for the next time."""
+        self.warn_if_not_at_reference()
+        return self.model.reference(keep)
+
     def reference_log_probs(self, prompt: Tensor, answer: Tensor, temperature: float, keep: bool = False) -> Tensor:
         """log π_ref [A, B] of each answer token, `tokens_at_once` at a time."""
-        self.warn_if_not_at_reference()
         longest = int(((prompt != PAD).sum(0) + (answer != PAD).sum(0)).max())
         size = max(1, self.settings.tokens_at_once // longest)
-        with self.model.reference(keep) as reference:
+        with self.reference(keep) as reference:
             parts = zip(prompt.split(size, 1), answer.split(size, 1), strict=True)
             return torch.cat([reference(*part, temperature).log_prob for part in parts], 1)
 

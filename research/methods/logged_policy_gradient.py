@@ -20,11 +20,11 @@ from research import ranks, sharding
 from research.agents.player import Player, prompt_ids
 from research.agents.tasks import Episode, Message
 from research.errors import InputError, check_choice, check_positive
-from research.methods.language import LanguageMethod
+from research.methods.language import LanguageMethod, refuse_unused
+from research.methods.reweighted import ReweightedMethod, check_estimator
 from research.ops import estimators
 from research.ops.tokens import pad
 from research.replay import Batch
-from research.replay.logged import LoggedEpisodes
 from research.rows import Columns, Spec
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 WITHOUT_WEIGHTS = "The estimators clone and uncorrected need no weights."
 
 
-class LoggedPolicyGradient(LanguageMethod):
+class LoggedPolicyGradient(LanguageMethod, ReweightedMethod):
     """`batch_size` counts episodes.
 
     Args:
@@ -57,22 +57,20 @@ class LoggedPolicyGradient(LanguageMethod):
         episodes_per_problem: int = 4,
         **kwargs: Any,
     ) -> None:
-        check_choice("estimator", estimator, estimators.ESTIMATORS)
+        check_estimator(estimator, max_weight, baseline)
         check_choice("behaviour", behaviour, ("logged", "pretrained"))
-        check_positive(max_weight=max_weight, max_turns=max_turns, episodes_per_problem=episodes_per_problem)
-        if isinstance(baseline, str):
-            check_choice("baseline", baseline, ("task", "mean"))
+        check_positive(max_turns=max_turns, episodes_per_problem=episodes_per_problem)
+        refuse_unused("LoggedPolicyGradient", kwargs, judge=None, ranker=None, best_of=1)
         super().__init__(spec, **kwargs)
 
     def policy(self, explore: bool) -> Player:
         settings = self.settings
         return Player(self.writer(explore), self.max_prompt_tokens, settings.max_turns, settings.episodes_per_problem)
 
-    def sampler(self) -> LoggedEpisodes:
-        return LoggedEpisodes(self.settings.batch_size, self.appraise, self.encode)
-
     def appraise(self, episodes: Iterable[Episode], logged: bool) -> np.ndarray:
         settings, outcomes, tasks, cut = self.settings, [], [], 0
+        if settings.behaviour == "pretrained" and not logged:
+            raise InputError("model.behaviour is for a log. Episodes that the method plays have their own logprobs.")
         for number, episode in enumerate(episodes, 1):
             if logged and (fault := self._fault(episode)):
                 raise InputError(f"Episode {number} of the log {fault}")
@@ -110,20 +108,10 @@ class LoggedPolicyGradient(LanguageMethod):
             batch["log_prob"] = turns.view(len(turns), batch.size, -1).sum((0, 2))[None]
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        settings, episode = self.settings, batch.at(0)
-        tokens = self.model(*_flat_turns(batch), settings.temperature).log_prob  # [A, B × turns]
+        tokens = self.model(*_flat_turns(batch), self.settings.temperature).log_prob  # [A, B × turns]
         log_prob = tokens.unflatten(1, (batch.size, -1)).sum((0, 2))  # [B]
-        log_weight = log_prob.detach() - episode["log_prob"]
-        scale = estimators.coefficients(
-            settings.estimator, log_weight, episode["advantage"], episode["success"], settings.max_weight
-        )
-        metrics = {"log_prob": log_prob.detach().mean(), "cut_episodes": episode["cut"].float().mean()}
-        return {"loss": -(scale * log_prob).mean(), "metrics": metrics, "log_weight": log_weight}
-
-    def track(self, outputs: Sequence[Any]) -> None:
-        if self.is_logged_update and self.settings.estimator in estimators.CORRECTED:
-            log_weight = ranks.joined(torch.cat([each["log_weight"] for each in outputs]))
-            self.log("effective_sample_size", estimators.effective_sample_size(log_weight))
+        metrics = {"log_prob": log_prob.detach().mean(), "cut_episodes": batch["cut"].float().mean()}
+        return self.reinforce(log_prob, batch, metrics)
 
     def assess(self, validation: Any) -> dict[str, float | str]:
         return {}  # the source plays fresh episodes

@@ -40,11 +40,8 @@ class OnlineLanguageMethod(LanguageMethod):
                 "reward_model run with --model.reward_model FOLDER."
             )
         super().__init__(spec, **kwargs)
-        recipes = [
-            scorers.reward_model(reward_model, self.settings.trust_remote_code) if reward_model else None,
-            reward,
-        ]
-        built = [scorers.Scorer(recipe) for recipe in recipes if recipe]
+        learned = reward_model and scorers.reward_model(reward_model, self.settings.trust_remote_code)
+        built = [scorers.Scorer(recipe) for recipe in (learned, reward) if recipe]
         self.scorer, self.judge = built[0], self.judge or built[-1]
 
     def respondent(self, explore: bool, **grouping: Any) -> Respondent:

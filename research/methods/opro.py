@@ -9,19 +9,20 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Literal
 
 import torch
 
 from research.agents.backends import open_frozen
 from research.agents.frozen import Decoding, FrozenModel
 from research.agents.problems import Problem, Random
-from research.agents.tasks import guarded
 from research.errors import InputError, check_choice, check_range
 from research.methods.base import Method
 from research.policy import Policy
 from research.replay import Batch
 from research.replay.top_k import Leaderboard
 from research.rows import Spec
+from research.user_code import guarded
 
 History = Sequence[tuple[str, float]]
 """Solutions and their scores, best first."""
@@ -70,13 +71,14 @@ class Proposer(Policy):
 
 
 class OPRO(Method):
-    """
+    """Optimisation by prompting. `research.sources.solutions.Solutions` holds the problem, and scores the proposals.
+
     Args:
         pretrained: The frozen model that proposes.
         backend: Where it runs, as docs/agents.md describes. By default in this process.
         history_size: K, the solutions in the meta-prompt.
         proposals: Replies drawn at each step.
-        order: Of the history: `best_last`, `best_first` or `random`.
+        order: Of the history.
         scores: `shown`, `hidden`, or `shuffled` among the K solutions, which tests whether the model reads them.
         proposer: The `model`, or as a control, `random` search or `local` search round the best solution.
     """
@@ -92,16 +94,16 @@ class OPRO(Method):
         proposals: int = 8,
         temperature: float = 1.0,
         max_new_tokens: int = 1024,
-        order: str = "best_last",
-        scores: str = "shown",
-        proposer: str = "model",
+        order: Literal["best_last", "best_first", "random"] = "best_last",
+        scores: Literal["shown", "hidden", "shuffled"] = "shown",
+        proposer: Literal["model", "random", "local"] = "model",
     ) -> None:
         super().__init__(spec)
         check_range(1, 1e4, history_size=history_size, proposals=proposals)
         check_choice("order", order, ("best_last", "best_first", "random"))
         check_choice("scores", scores, ("shown", "hidden", "shuffled"))
         check_choice("proposer", proposer, ("model", "random", "local"))
-        Decoding(max_new_tokens, temperature)
+        Decoding(max_new_tokens, temperature)  # checks them
         self.model = open_frozen(pretrained, backend) if proposer == "model" else None
 
     def policy(self, explore: bool) -> Proposer:

@@ -7,7 +7,8 @@ those that helped, a reward model on the pairs, and PPO against it. At test time
 reproductions/retroformer/README.md lists the deviations.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -21,9 +22,11 @@ from research.agents.reflecting import Reflecting
 from research.agents.tasks import Episode, filled
 from research.errors import InputError, check_positive, check_range
 from research.imports import Recipe
+from research.methods.language import refuse_unused
 from research.methods.reward_model import RewardModel
 from research.methods.rlhf import RLHF
-from research.nets.causal import Tuning
+from research.nets.causal import CausalModel, Tuning
+from research.nets.respondent import rollout_columns
 from research.nets.writer import Answer
 from research.ops.tokens import PAD, pad
 from research.replay import Batch
@@ -35,7 +38,6 @@ REFLECTION_PROMPT = (
     "Say in a few sentences why it went wrong, and give a plan that avoids the same failure."
 )
 ACTOR_PROMPT = "{prompt}\n\nYou have failed at this before. Your reflections on it were:\n{reflections}"
-NOT_USED = ("reward_model", "ranker", "judge", "optimizer", "warmup_updates", "anneal_learning_rate")
 
 
 def improvement(before: float, after: float) -> float:
@@ -52,8 +54,8 @@ class Retroformer(RLHF):
         actor_prompt: Replaces the problem's last message on a retry. It may hold `{prompt}` and `{reflections}`.
         reflection_prompt: May hold `{trajectory}`, `{reward}`, `{prompt}` and the actor's last `{reply}`.
         max_turns: Of one attempt.
-        attempts: At each test problem.
-        memory: How many of its latest reflections the actor reads.
+        eval_attempts: At each test problem.
+        memory_reflections: How many of its latest reflections the actor reads.
         success_reward: A return under this is a failure.
         reward: Rates a reflection, from the returns `before` and `after` it.
         buffer_failures: Whose rated reflections serve the first two stages.
@@ -75,8 +77,8 @@ class Retroformer(RLHF):
         actor_prompt: str = ACTOR_PROMPT,
         reflection_prompt: str = REFLECTION_PROMPT,
         max_turns: int = 16,
-        attempts: int = 4,
-        memory: int = 3,
+        eval_attempts: int = 4,
+        memory_reflections: int = 3,
         success_reward: float = 1.0,
         reward: Recipe = f"{__name__}.improvement",
         buffer_failures: int = 256,
@@ -86,16 +88,15 @@ class Retroformer(RLHF):
         reward_model_learning_rate: float = 5e-5,
         **kwargs: Any,
     ) -> None:
-        check_positive(max_turns=max_turns, attempts=attempts, memory=memory, buffer_failures=buffer_failures)
+        check_positive(max_turns=max_turns, eval_attempts=eval_attempts, memory_reflections=memory_reflections)
+        check_positive(buffer_failures=buffer_failures)
         check_range(0, sft_updates=sft_updates, reward_model_updates=reward_model_updates)
         check_range(0, sft_learning_rate=sft_learning_rate, reward_model_learning_rate=reward_model_learning_rate)
-        Decoding(actor_max_new_tokens, actor_temperature)
+        Decoding(actor_max_new_tokens, actor_temperature)  # this and the next two only check
         filled(actor_prompt, dict.fromkeys(("prompt", "reflections")), "actor_prompt")
         filled(reflection_prompt, dict.fromkeys(("prompt", "reply", "trajectory", "reward")), "reflection_prompt")
-        if unused := [name for name in NOT_USED if kwargs.get(name) not in (None, 0, "adamw")]:
-            raise InputError(
-                f"Retroformer has its own reward model, evaluation and schedule, and takes no {unused[0]}."
-            )
+        refuse_unused("Retroformer", kwargs, reward_model=None, ranker=None, judge=None)
+        refuse_unused("Retroformer", kwargs, optimizer="adamw", warmup_updates=0, anneal_learning_rate=False)
         if kwargs.get("best_of", 1) > 1 and not reward_model_updates:
             raise InputError("best_of needs a reward model to pick with, but reward_model_updates is 0.")
         super().__init__(spec, reward=reward, **kwargs)
@@ -117,7 +118,7 @@ class Retroformer(RLHF):
         return Reflecting(self.actor, writer, limit, self.scorer, self.predict, predicts, self.settings)
 
     def sampler(self) -> Staged:
-        settings, prepared = self.settings, {"advantage": self.max_new_tokens, "target": self.max_new_tokens, "kl": 1}
+        settings, prepared = self.settings, self.prepared_lengths()
         rounds = (2 * settings.round_prompts, 2, settings.batch_size, settings.epochs)
         return Staged(self.encode, self.stage, settings.buffer_failures, self.prepare, prepared, *rounds)
 
@@ -125,7 +126,8 @@ class Retroformer(RLHF):
     def predict(self, prompts: list[list[int]], answers: list[Answer]) -> list[float]:
         """The reward model's rating of each reflection."""
         assert self.rater is not None
-        parts = zip(self._in_parts(pad(prompts)), self._in_parts(pad([each.ids for each in answers])), strict=True)
+        size = self.settings.answers_at_once
+        parts = zip(pad(prompts).split(size, 1), pad([each.ids for each in answers]).split(size, 1), strict=True)
         return torch.cat([self.rater.rewards(*part) for part in parts]).tolist()
 
     def before_update(self, batch: Batch) -> None:
@@ -134,7 +136,7 @@ class Retroformer(RLHF):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         if batch.shared["stage"] == "sft":
-            return self.averages(batch, loss=-self.model(batch["prompt"], batch["answer"]).log_prob)
+            return self.averaged(batch, loss=-self.model(batch["prompt"], batch["answer"]).log_prob)
         if batch.shared["stage"] == "reward_model":
             assert self.rater is not None
             return self.rater.training_step(batch, batch_idx)
@@ -145,17 +147,19 @@ class Retroformer(RLHF):
         if self.rater is not None:
             self.rater.after_update()
 
-    def round_reference(self, rollout: Batch) -> Tensor:
+    @contextmanager
+    def reference(self, keep: bool) -> Iterator[CausalModel]:
         """π_ref is the reflector as fine-tuning left it. Only its trained weights are kept, and swapped in."""
-        current = parameters_to_vector(self._trained())
-        if not self.has_fine_tuned:
-            self.fine_tuned.copy_(current)
-            self.has_fine_tuned.fill_(True)
-        self._put(self.fine_tuned)
-        parts = zip(self._in_parts(rollout["prompt"]), self._in_parts(rollout["answer"]), strict=True)
-        log_probs = torch.cat([self.model(*part, self.settings.temperature).log_prob for part in parts], 1)
-        self._put(current)
-        return log_probs
+        with torch.no_grad():
+            current = parameters_to_vector(self._trained())
+            if not self.has_fine_tuned:
+                self.fine_tuned.copy_(current)
+                self.has_fine_tuned.fill_(True)
+            self._put(self.fine_tuned)
+            try:
+                yield self.model
+            finally:
+                self._put(current)
 
     def configure_optimizers(self) -> Any:
         """One optimiser, whose rates follow the stage. A network that a stage leaves out has no gradient in it."""
@@ -182,26 +186,13 @@ class Retroformer(RLHF):
         return {}  # the source plays the test problems
 
     def encode(self, episodes: Sequence[Episode]) -> Columns:
+        lengths = self.max_prompt_tokens, self.max_new_tokens
         if not episodes:
-            said = {"token_ids": [], "logprobs": [], "values": [], "ended": False}
-            episodes = [{"messages": [{"role": "user", "content": ""}, said], "reward": 0.0}]
-        replies, length = [episode["messages"][-1] for episode in episodes], self.max_new_tokens
-
-        def numbers(name: str, count: int) -> Tensor:
-            return torch.tensor([reply[name] + [0.0] * (count - len(reply[name])) for reply in replies]).T
-
+            return rollout_columns([[]], [Answer()], [0.0], *lengths)
         prompts = self.policy(True).tokens([episode["messages"][:-1] for episode in episodes])
-        return {
-            "prompt": pad(prompts, self.max_prompt_tokens),
-            "answer": pad([reply["token_ids"] for reply in replies], length),
-            "log_prob": numbers("logprobs", length),
-            "value": numbers("values", length + 1),
-            "reward": torch.tensor([[episode["reward"] for episode in episodes]]),
-            "ended": torch.tensor([[reply["ended"] for reply in replies]]),
-        }
-
-    def _in_parts(self, tokens: Tensor) -> Sequence[Tensor]:
-        return tokens.split(self.settings.answers_at_once, 1)
+        replies = [episode["messages"][-1] for episode in episodes]
+        answers = [Answer(each["token_ids"], each["logprobs"], each["values"], each["ended"]) for each in replies]
+        return rollout_columns(prompts, answers, [episode["reward"] for episode in episodes], *lengths)
 
     def _trained(self) -> list[torch.nn.Parameter]:
         return [each for each in self.model.network.parameters() if each.requires_grad]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from research.errors import InputError, import_extra
-from research.methods.language import LanguageMethod
+from research.methods.language import LanguageMethod, refuse_unused
 from research.ops.preferences import bradley_terry_loss, preference_accuracy
 from research.ops.tokens import PAD
 from research.replay import Batch
@@ -26,6 +26,7 @@ class RewardModel(LanguageMethod):
     """Scores an answer with one number."""
 
     def __init__(self, spec: Spec, **kwargs: Any) -> None:
+        refuse_unused("RewardModel", kwargs, judge=None, ranker=None, best_of=1)
         super().__init__(spec, **kwargs)
         head, network = self.model.head, self.model.network
         assert head is not None
@@ -54,8 +55,7 @@ class RewardModel(LanguageMethod):
         batch["share"] = self.shares(batch["present"])
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        metrics = self.averages(batch, **self.terms(batch.columns))
-        return {"loss": metrics.pop("loss"), "metrics": metrics}
+        return self.averaged(batch, **self.terms(batch.columns))
 
     def assess(self, validation: Any) -> dict[str, float | str]:
         if validation is None:

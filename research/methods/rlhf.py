@@ -78,8 +78,11 @@ class RLHF(OnlineLanguageMethod):
         return self.respondent(explore)
 
     def sampler(self) -> Rollouts:
-        settings, prepared = self.settings, {"advantage": self.max_new_tokens, "target": self.max_new_tokens, "kl": 1}
+        settings, prepared = self.settings, self.prepared_lengths()
         return Rollouts(self.prepare, prepared, settings.round_prompts, 1, settings.batch_size, settings.epochs)
+
+    def prepared_lengths(self) -> dict[str, int]:
+        return {"advantage": self.max_new_tokens, "target": self.max_new_tokens, "kl": 1}
 
     def prepare(self, rollout: Batch) -> Columns:
         """Advantages and value targets [A, B]."""
@@ -95,7 +98,7 @@ class RLHF(OnlineLanguageMethod):
         mean, deviation = _moments(advantage, mask)
         kl = log_ratio.sum(0, keepdim=True)
         if settings.kl_target:
-            horizon_share = settings.round_prompts / settings.kl_horizon_answers
+            horizon_share = rollout.size * ranks.count() / settings.kl_horizon_answers
             self.kl_weight.copy_(steered_kl_weight(self.kl_weight, ranks.mean(kl), settings.kl_target, horizon_share))
         return {"advantage": (advantage - mean) / deviation * mask, "target": target, "kl": kl}
 
@@ -119,9 +122,9 @@ class RLHF(OnlineLanguageMethod):
         objective = clipped_objective(ratio, batch["advantage"], settings.clip)
         value_loss = value_error(value[:-1], batch["target"], batch["value"][:-1], settings.value_clip) / 2
         loss, clipped = settings.value_weight * value_loss - objective, (ratio - 1).abs() > settings.clip
-        metrics = self.averages(batch, loss=loss, value_loss=value_loss, clip_fraction=clipped)
-        metrics |= {"kl": batch["kl"].mean(), "kl_weight": self.kl_weight.clone()}
-        return {"loss": metrics.pop("loss"), "metrics": metrics}
+        outputs = self.averaged(batch, loss=loss, value_loss=value_loss, clip_fraction=clipped)
+        outputs["metrics"] |= {"kl": batch["kl"].mean(), "kl_weight": self.kl_weight.clone()}
+        return outputs
 
 
 def _moments(values: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ class SFT(LanguageMethod):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         log_prob = self.model(batch["prompt"], batch["answer"]).log_prob  # [A, B, 1]
-        return self.averages(batch, loss=-log_prob)
+        return self.averaged(batch, loss=-log_prob)
 
     def assess(self, validation: Any) -> dict[str, float | str]:
         if validation is None or validation.kind == "prompts":

@@ -44,11 +44,21 @@ def _explain(error: Exception, kind: str, name: str, is_folder: bool) -> InputEr
     )
 
 
+def downloaded(name: str) -> str:
+    """The folder in which the hub's client keeps a model, named after its commit. Empty if there is none."""
+    hub = import_extra("huggingface_hub", "lm")
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json")
+    except ValueError:  # no name on the hub has this form
+        return ""
+    return str(Path(config).parent) if isinstance(config, str) else ""
+
+
 def checksum(name: str) -> int:
     """Of the config and the weights of a model that has been loaded, wherever they lie."""
     folder = Path(name).expanduser()
     if not folder.exists():
-        folder = Path(import_extra("huggingface_hub", "lm").try_to_load_from_cache(name, "config.json")).parent
+        folder = Path(downloaded(name))
     weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     sums = [_file_checksum(path.resolve(), path.stat().st_mtime_ns) for path in (folder / "config.json", *weights)]
     return zlib.crc32(repr(sums).encode())

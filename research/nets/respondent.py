@@ -6,7 +6,9 @@ import torch
 
 from research.nets.scorers import Row, Scorer, Scores
 from research.nets.writer import Answer, Writer
+from research.ops.tokens import Ids, pad
 from research.policy import Policy
+from research.rows import Columns
 
 
 class Respondent(Policy):
@@ -42,3 +44,23 @@ class Respondent(Policy):
     @property
     def device(self) -> torch.device:
         return self.writer.model.device
+
+
+def rollout_columns(
+    prompts: Sequence[Ids], answers: Sequence[Answer], rewards: Sequence[float], prompt_tokens: int, answer_tokens: int
+) -> Columns:
+    """`prompt` [P, B] and `answer` [A, B], padded with `PAD`; `log_prob` [A, B], as sampled; `value` [A + 1, B], from
+    the model's head; and `reward` and `ended` [1, B].
+    """
+
+    def filled(rows: list[list[float]], length: int) -> torch.Tensor:
+        return torch.tensor([row + [0.0] * (length - len(row)) for row in rows]).T
+
+    return {
+        "prompt": pad(prompts, prompt_tokens),
+        "answer": pad([answer.ids for answer in answers], answer_tokens),
+        "log_prob": filled([answer.log_probs for answer in answers], answer_tokens),
+        "value": filled([answer.values for answer in answers], answer_tokens + 1),
+        "reward": torch.tensor([rewards]),
+        "ended": torch.tensor([[answer.ended for answer in answers]]),
+    }

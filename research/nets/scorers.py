@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from research import imports
-from research.errors import InputError, RunError, check_choice, described
+from research.errors import InputError, check_choice
 from research.nets import pretrained
 from research.nets.codec import TextCodec, plain_text
 from research.ops.tokens import PAD, pad
+from research.user_code import guarded, named_object
 
 Row = Mapping[str, Any]
 Scores = dict[str, float]
@@ -26,12 +27,12 @@ class Scorer:
 
     It gets whichever it declares of `completion`, `prompt` and the other fields of the prompt's row, and returns a
     number, or a dictionary of numbers with a `reward`. An instance with `score_all(rows, completions)` gets them all.
+    An agent's `score(problem, reply)` serves too: it gets the row and the completion.
     """
 
     def __init__(self, recipe: imports.Recipe) -> None:
         self.name = str(recipe if isinstance(recipe, str) else recipe.get("class_path"))
-        named = imports.import_object(recipe) if isinstance(recipe, str) else None
-        self.function = imports.build(recipe) if named is None or inspect.isclass(named) else named
+        self.function = named_object(recipe)
         if not (callable(self.function) or hasattr(self.function, "score_all")):
             raise InputError(f"{self.name} cannot be a reward: it must be a function, or a class with __call__.")
 
@@ -47,14 +48,12 @@ class Scorer:
     def _call(self, row: Row, completion: str) -> Any:
         offered, declared = {**row, "completion": completion}, inspect.signature(self.function).parameters.values()
         if not any(each.kind is each.VAR_KEYWORD for each in declared):
+            offered = {"problem": row, "reply": completion} | offered
             for each in declared:
                 if each.default is each.empty and each.name not in offered:
                     raise InputError(f"{self.name} takes {each.name!r}, but a row offers only: {', '.join(offered)}.")
             offered = {each.name: offered[each.name] for each in declared if each.name in offered}
-        try:
-            return self.function(**offered)
-        except Exception as error:
-            raise RunError(f"{self.name} failed on the answer {completion[:200]!r}.\n{described(error)}") from error
+        return guarded(self.function, completion, **offered)
 
     def _checked(self, result: Any, completion: str) -> Scores:
         try:
@@ -64,7 +63,7 @@ class Scorer:
                 return scores
         except (TypeError, ValueError, KeyError):
             pass
-        raise RunError(
+        raise InputError(
             f"{self.name} gave {result!r} for the answer {completion[:200]!r}.\n"
             "It must return a finite number, or a dictionary of numbers with a 'reward'."
         )

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from research.errors import InputError
 from research.nets.causal import CausalModel
-from research.nets.codec import Text
 from research.nets.packing import common_length
 from research.ops.tokens import PAD, Ids, pad, sample_tokens
 from research.policy import Policy
@@ -49,9 +48,6 @@ class Writer(Policy):
             raise InputError("stop holds an empty text, which would end every answer at once.")
         self.model, self.max_new_tokens, self.temperature = model, max_new_tokens, temperature
         self.stop, self.answers_at_once = stop, answers_at_once
-
-    def reply(self, prompts: Sequence[Text]) -> list[str]:
-        return [answer.text for answer in self.write(self.model.codec.encode_prompts(prompts))]
 
     @torch.no_grad()
     def write(self, prompts: Sequence[Ids], count: int = 1) -> list[Answer]:
@@ -132,6 +128,12 @@ class Writer(Policy):
 
     def _is_complete(self, answer: Answer) -> bool:
         return answer.ended or len(answer.ids) == self.max_new_tokens
+
+
+def best_of_each(answers: list[Answer], rewards: Sequence[float], count: int) -> list[Answer]:
+    """Of every `count` answers in turn, the one with the highest reward."""
+    best = np.reshape(rewards, (-1, count)).argmax(1)
+    return [answers[place * count + index] for place, index in enumerate(best)]
 
 
 def _kept(items: list, flags: list[bool]) -> list:

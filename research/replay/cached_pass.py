@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,10 +20,6 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 PARTS_IN_A_FILE = 16
 PROGRESS_SECONDS = 60
-
-
-def cache_folder(chosen: str | None) -> Path:
-    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "research").expanduser()
 
 
 def cached_pass(

@@ -1,7 +1,6 @@
 """An agent's episodes: shuffled passes over its log, or else those that it has just played."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,13 @@ from torch import Tensor
 
 from research.errors import InputError, check_range
 from research.replay.batch import Batch
+from research.replay.passes import in_passes
 from research.replay.ring import Ring
 from research.replay.sampler import Sampler, Scorer
 from research.replay.store import Layout
 from research.rows import Chunk, Columns
 
 Episode = dict[str, Any]
-
-
-def in_passes(size: int, first: int, count: int, seed: int) -> list[int]:
-    """`count` items from place `first` on, in an endless run of shuffled passes over `size` items."""
-    return [int(_shuffled(size, seed, place // size)[place % size]) for place in range(first, first + count)]
-
-
-@lru_cache(maxsize=2)
-def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(size)
 
 
 class LoggedEpisodes(Sampler):

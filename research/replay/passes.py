@@ -1,6 +1,7 @@
 """Shuffled passes over fixed text: demonstrations or preference pairs."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -14,6 +15,16 @@ from research.replay.token_rows import Tokenisation, TokenRows
 from research.rows import Chunk, Columns
 
 BATCHES_SORTED_TOGETHER = 32
+
+
+def in_passes(size: int, first: int, count: int, seed: int) -> list[int]:
+    """`count` items from place `first` on, in an endless run of shuffled passes over `size` items."""
+    return [int(_shuffled(size, seed, place // size)[place % size]) for place in range(first, first + count)]
+
+
+@lru_cache(maxsize=2)
+def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(size)
 
 
 class Passes(Sampler):

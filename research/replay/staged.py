@@ -10,7 +10,8 @@ from torch import Tensor
 
 from research.errors import InputError
 from research.replay.batch import Batch
-from research.replay.logged import Episode, in_passes
+from research.replay.logged import Episode
+from research.replay.passes import in_passes
 from research.replay.rollouts import Rollouts
 from research.replay.sampler import Scorer
 from research.replay.store import Layout

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from research import ranks
-from research.nets.respondent import Respondent
+from research.nets.respondent import Respondent, rollout_columns
 from research.nets.scorers import Scores
 from research.nets.writer import Answer
-from research.ops.tokens import Ids, pad
+from research.ops.tokens import Ids
+from research.replay.passes import in_passes
 from research.replay.token_rows import Tokenisation, TokenRows
 from research.rows import TEXT_SPEC, Chunk, Columns
 from research.sources.base import Placement, Request, Source
@@ -32,15 +33,13 @@ class Group:
 class Generation(Source):
     """Goes through the prompts in shuffled passes, which the ranks share. The method's `Respondent` sizes the rounds.
 
-    A row is one answer: `prompt` [P] and `answer` [A], padded with `PAD`; `log_prob` [A], as sampled; `value` [A + 1],
-    from the model's head; and `reward`, `scored` and `ended`, each [1].
+    A row is one answer, with the columns of `rollout_columns`, and whether it was `scored`.
     """
 
     spec, interactive, streams = TEXT_SPEC, False, 1
 
     def __init__(self, dataset: Any = None, seed: int = 0) -> None:
-        self.dataset, self.seed = dataset, seed
-        self._drawn, self._epoch = 0, -1
+        self.dataset, self.seed, self._drawn = dataset, seed, 0
 
     def _prompts(self, policy: Respondent) -> TokenRows:
         return Tokenisation("prompts", policy.writer.model.codec.encode, policy.max_prompt_tokens)(self.dataset)
@@ -73,11 +72,9 @@ class Generation(Source):
         return [Group(prompt, answers[span], scores[span]) for prompt, span in zip(prompts, spans, strict=True)]
 
     def _next_row(self) -> int:
-        epoch, place = divmod(self._drawn * ranks.count() + ranks.index(), len(self.prompts))
-        if epoch != self._epoch:
-            self._epoch, self._order = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.prompts))
+        [row] = in_passes(len(self.prompts), self._drawn * ranks.count() + ranks.index(), 1, self.seed)
         self._drawn += 1
-        return int(self._order[place])
+        return row
 
     def report(self) -> dict[str, list[float]]:
         return self._measures
@@ -107,18 +104,10 @@ def _measures(groups: list[Group]) -> dict[str, list[float]]:
 
 def _columns(groups: list[Group], prompt_tokens: int, answer_tokens: int) -> Columns:
     """Each [answers, T]."""
+    prompts = [group.prompt for group in groups for _ in group.answers]
     answers = [answer for group in groups for answer in group.answers]
     scores = [each for group in groups for each in group.scores]
-
-    def filled(rows: list[list[float]], length: int) -> torch.Tensor:
-        return torch.tensor([row + [0.0] * (length - len(row)) for row in rows])
-
-    return {
-        "prompt": pad([group.prompt for group in groups for _ in group.answers], prompt_tokens).T,
-        "answer": pad([answer.ids for answer in answers], answer_tokens).T,
-        "log_prob": filled([answer.log_probs for answer in answers], answer_tokens),
-        "value": filled([answer.values for answer in answers], answer_tokens + 1),
-        "reward": torch.tensor([[each.get("reward", 0.0)] for each in scores]),
-        "scored": torch.tensor([[bool(each)] for each in scores]),
-        "ended": torch.tensor([[answer.ended] for answer in answers]),
-    }
+    rewards = [each.get("reward", 0.0) for each in scores]
+    columns = rollout_columns(prompts, answers, rewards, prompt_tokens, answer_tokens)
+    columns["scored"] = torch.tensor([[bool(each) for each in scores]])
+    return {name: values.T for name, values in columns.items()}

@@ -7,12 +7,12 @@ import torch
 
 from research import imports
 from research.agents.problems import open_problem
-from research.agents.tasks import finite_score, guarded
 from research.errors import InputError, check_range
 from research.policy import Policy
 from research.replay import Dataset, Sampler
 from research.rows import TEXT_SPEC, Chunk, Columns
 from research.sources.base import Placement, Request, Source
+from research.user_code import finite_score, guarded
 
 COUNTS = ("steps", "proposals", "unparseable", "duplicates", "evaluations")
 SHOWN_SOLUTIONS = 10
@@ -62,9 +62,8 @@ class Solutions(Source):
     def attach(self, sampler: Sampler) -> None:
         self.sampler: Any = sampler
 
-    def start(self, policy: Policy, placement: Placement) -> None:
-        proposer: Any = policy
-        self.proposer = proposer
+    def start(self, policy: Any, placement: Placement) -> None:
+        self.proposer = policy
         self.proposer.use(placement.device)
         self.problem.use(placement.device)
 
@@ -77,9 +76,8 @@ class Solutions(Source):
         counts = dict(self.counts)
         if not self._is_over(self.scores | new):
             counts["steps"] += 1
-            for solution in self.proposer.propose(
-                self.problem, history, np.random.default_rng([self.seed, counts["steps"]])
-            ):
+            random = np.random.default_rng([self.seed, counts["steps"]])
+            for solution in self.proposer.propose(self.problem, history, random):
                 counts["proposals"] += 1
                 if solution is None or not self._fits(solution := str(solution)):
                     counts["unparseable"] += 1

@@ -56,7 +56,7 @@ def test_only_the_decisions_ancestors_run_and_their_outputs_stay_text(mock):
 
 
 def test_it_shuts_out_liars_a_cost_leaves_one_call_and_the_export_runs():
-    grouped = {"model__baseline": "task", "model__graphs_per_problem": 4, "model__call_cost": 0.2, "steps": 160}
+    grouped = {"model__baseline": "task", "model__episodes_per_problem": 4, "model__call_cost": 0.2, "steps": 160}
     found = train("agent_graph", "run", model__routing_features=0, **grouped)["evaluation"]
     assert (found["reward"], found["calls"]) == (1, 1)
     assert main(["export", "run", "--out", "graph.json"]) == 0

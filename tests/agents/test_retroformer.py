@@ -67,7 +67,8 @@ def test_a_rating_is_the_change_in_return_and_only_failures_are_reflected_on():
 
 
 def test_the_actor_reads_its_latest_reflections_and_a_solved_problem_is_left_alone(monkeypatch):
-    agent = build("retroformer", **SCRIPTED, model__attempts=5, model__memory=2, model__best_of=1)[0].policy(False)
+    settings = {"model__eval_attempts": 5, "model__memory_reflections": 2, "model__best_of": 1}
+    agent = build("retroformer", **SCRIPTED, **settings)[0].policy(False)
     said, asked, ask = iter(["A", "B", "c"]), [], agent.actor.ask
     monkeypatch.setattr(agent.writer, "write", lambda prompts, count: [Answer(text=next(said))])
     monkeypatch.setattr(agent.actor, "ask", lambda chats, *rest: asked.extend(chats) or ask(chats, *rest))

@@ -94,7 +94,7 @@ def test_grpos_reductions_and_clipping(settings, expected):
 
 
 def test_grpos_advantages_come_from_the_head_and_the_length_if_asked():
-    settings = {"model__group_size": 2, "model__batch_size": 4, "model__standardise": False, "model__kl_weight": 0}
+    settings = {"model__group_size": 2, "model__normalise_advantages": False, "model__kl_weight": 0}
     rollout = batch_of(answer=UNEQUAL, reward=[[1.0, 1.0]], value=[[9.0, 9], [4, 9], [0, 9], [0, 2]])
     close(build("grpo", model__reward_head=True, **settings)[0].prepare(rollout)["advantage"], [[1, -1]])
     # Three tokens of the four allowed are halfway into the last two.
@@ -127,7 +127,7 @@ def test_rlhfs_rewards_advantages_and_loss():
     close(prepared["target"][batch["mask"]], [2.5, -0.5, -2])
     close(prepared["advantage"], [[1.406930, -0.579324], [0, -0.827606]])
     close(prepared["kl"], [[1, 2]])
-    close(method.kl_weight, 0.5 * (1 + 0.2 * 8 / 50))
+    close(method.kl_weight, 0.5 * (1 + 0.2 * 2 / 50))
     batch.columns |= prepared
     method.model.forward = lambda *_: Reading(batch["log_prob"] + math.log(2), batch["value"] + 1)
     method.before_update(batch)
@@ -325,7 +325,7 @@ def test_a_reward_function_gets_the_fields_it_names_and_must_give_a_number():
     assert [(each["reward"], each["format"]) for each in found] == [(1, 1), (0, 1), (1, 0)]
     with pytest.raises(InputError, match="takes 'answer'"):
         scorer([{"prompt": ""}], ["3"], None)
-    with pytest.raises(RunError, match="finite number"):
+    with pytest.raises(InputError, match="finite number"):
         Scorer(f"{__name__}.echo")([{"prompt": ""}], ["nan"], None)
 
 
@@ -336,5 +336,6 @@ def echo(completion):
 def test_sums_are_unseen_either_way_round_and_worked_answers_are_checked_by_their_end():
     rows = list(arithmetic.sums(2, 9))
     assert len({frozenset(re.findall(r"\d+", row["prompt"])) for row in rows}) == len(rows) == 36
-    assert arithmetic.last_number("2 boxes make 1,200.00.", "2 * 600\n#### 1200") == 1
-    assert arithmetic.last_number("1200, less 2", "#### 1200") == arithmetic.last_number("none", "#### 1") == 0
+    scorer, replies = Scorer("research.agents.scores.last_number"), ["2 boxes make 1,200.00.", "1200, less 2", "none"]
+    found = scorer([{"prompt": "", "answer": "2 * 600\n#### 1200"}] * 3, replies, None)
+    assert [each["reward"] for each in found] == [1, 0, 0]

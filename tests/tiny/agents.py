@@ -75,7 +75,7 @@ TINY = {
         COMMON
         | {"model.actor": model, "model.backend": backend, "model.actor_max_new_tokens": 1, "model.max_turns": 1}
         | {"model.actor_temperature": 1}  # a random actor ignores advice, so only luck can vary the ratings
-        | {"model.reflection_prompt": "a{prompt}{reply}", "model.buffer_failures": 16, "model.attempts": 2}
+        | {"model.reflection_prompt": "a{prompt}{reply}", "model.buffer_failures": 16, "model.eval_attempts": 2}
         | {"model.sft_updates": 1, "model.reward_model_updates": 2, "model.round_prompts": 4, "model.epochs": 4},
     ),
 }

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import json
-import os
+import mmap
 import tempfile
 import weakref
 import zlib
@@ -88,22 +88,24 @@ class _Spool:
         self.digest.update(line)
 
     def seal(self) -> str:
-        self.file.flush()
+        self._map()
         return self.__dict__.pop("digest").hexdigest()
 
+    def _map(self) -> None:
+        self.file.flush()
+        self.content = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
+
     def __getitem__(self, number: int) -> Row:
-        start = self.ends[number]
-        return json.loads(os.pread(self.file.fileno(), self.ends[number + 1] - start, start))
+        return json.loads(self.content[self.ends[number] : self.ends[number + 1]])
 
     def __getstate__(self) -> tuple[Any, ...]:
-        self.file.seek(0)
-        return self.ends, self.groups, self.file.read()
+        return self.ends, self.groups, self.content[:]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._open()
         self.ends, self.groups, content = state
         self.file.write(content)
-        self.file.flush()
+        self._map()
 
 
 class TextDataset(Dataset):

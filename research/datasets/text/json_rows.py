@@ -2,16 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from research.datasets.text.decoding import BLOCK_BYTES, MAX_ROW_CHARACTERS
 from research.datasets.text.fields import names_a_field
 from research.errors import InputError
+from research.files import write_text
 
 # Besides commas: the marks of files that were joined end to end, comments, and the code fence round a pasted sample.
 BETWEEN_ROWS = re.compile(r"(?:[\s,\ufeff\x1a]+|(?://|#|```)[^\n]*)*+")
 DECODER = json.JSONDecoder(strict=False)
+
+
+def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    """As JSON Lines."""
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def json_rows(file: IO[str], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
