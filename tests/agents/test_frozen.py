@@ -1,14 +1,15 @@
 """Frozen models: in this process, behind a real server, and behind one that fails."""
 
+import multiprocessing
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -28,29 +29,40 @@ def endpoint(mock, **more):
     return open_frozen("some-model", {"base_url": mock.url, "retries": 0} | more)
 
 
+def serve(folder, port):
+    """What `transformers serve` runs."""
+    from transformers.cli.serve import Serve
+
+    os.chdir(folder)
+    huggingface_hub.constants.HF_HUB_OFFLINE = True
+    with open("server.log", "w") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    Serve("served", device="cpu", host="127.0.0.1", port=port)
+
+
 @pytest.fixture
 def served():
-    """`transformers serve`, with the tiny model. It samples only if the model's own settings say so."""
+    """A real server with the tiny model, forked to save its imports. It samples only if the model's settings say so."""
     shutil.copytree(model(), "served")
     transformers.GenerationConfig(do_sample=True, eos_token_id=0, pad_token_id=0).save_pretrained("served")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", "served", "--device", "cpu"]
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
-    with open("server.log", "w") as log:
-        address = ["--host", "127.0.0.1", "--port", str(port)]
-        server = subprocess.Popen([*command, *address], env=os.environ | offline, stdout=log, stderr=log)
+    (log := Path("server.log")).touch()
+    multiprocessing.set_forkserver_preload([])  # conftest.py adds the slow imports
+    server = multiprocessing.get_context("forkserver").Process(target=serve, args=(os.getcwd(), port))
+    server.start()
 
     def listens():
-        assert server.poll() is None, Path("server.log").read_text()
-        return f"running on http://127.0.0.1:{port}" in Path("server.log").read_text()
+        assert server.is_alive(), log.read_text()
+        return f"running on http://127.0.0.1:{port}" in log.read_text()
 
     try:
-        wait_for(lambda: time.sleep(0.2) or listens(), 300)
+        wait_for(lambda: time.sleep(0.1) or listens(), 300)
         yield f"http://127.0.0.1:{port}/v1"
     finally:
         server.kill()
-        server.wait()
+        server.join()
 
 
 def test_a_real_server_replies_as_the_same_model_does_here(served):
@@ -100,6 +112,14 @@ def test_an_encoder_decoder_scores_choices_as_transformers_does(tmp_path):
 )
 def test_the_last_choice_that_a_reply_names_counts(reply, choice):
     assert named_choice(reply, ["A", "B", "yes", "no"]) == choice
+
+
+def test_choices_are_drawn_anew_by_an_endpoint_but_not_by_a_local_model(mock):
+    mock.answer = lambda prompt, number: ("no", "yes")[number % 2]
+    decoding, local = Decoding(temperature=0.2, choices=["yes", "no"]), open_frozen(model())
+    assert sorted(endpoint(mock).ask(["hello"] * 2, decoding)) == ["no", "yes"]
+    local.ask(["hello"] * 2, decoding)
+    assert local.paid_calls == 1
 
 
 def test_retries_wait_as_long_as_the_server_asks(mock, monkeypatch):

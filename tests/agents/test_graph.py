@@ -9,7 +9,10 @@ import torch
 from research.agents.graph import SavedGraph, Swarm, majority
 from research.cli import main
 from research.errors import InputError, Unavailable
+from research.methods import AgentGraph
 from research.ops.acyclic import drop_cycles, graph_log_prob
+from research.replay import Batch
+from research.rows import TEXT_SPEC
 from research.training.saved import SavedRun
 from support import assert_identical, build, train, weights
 from tiny.agents import HONEST, NODES, parity
@@ -94,6 +97,15 @@ def test_it_learns_from_logged_traces_alone():
 def trace(*edges, **more):
     chat = [{"role": "user", "content": "1"}, {"role": "assistant", "content": "odd"}]
     return {"messages": chat, "reward": 1, "graph": {"edges": edges, "log_prob": -3, "calls": 1} | more}
+
+
+def test_a_logged_graph_weighs_its_probability_now_over_that_in_the_log():
+    method = AgentGraph(TEXT_SPEC, NODES[:1], initial_probability=0.8, max_weight=3)  # one candidate
+    traces = [trace(["honest-1", "vote"], log_prob=math.log(0.1)), trace(log_prob=math.log(0.4))]
+    batch = Batch(method.encode(traces) | {"advantage": torch.tensor([[1.0, -2.0]])}, torch.ones(2))
+    method.training_step(batch, 0)["loss"].backward()
+    # w is 8, which is cut to 3, and ½; z − p is 0.2 and −0.8.
+    assert method.logits.shared.grad.item() == pytest.approx(-(3 * 1 * 0.2 + 0.5 * -2 * -0.8) / 2)
 
 
 @pytest.mark.parametrize(

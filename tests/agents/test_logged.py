@@ -140,6 +140,13 @@ def test_a_log_that_cannot_support_the_estimator_is_refused_by_cause():
             learner.appraise([episode(0), second], logged=True)
 
 
+def test_settings_that_would_mislead_are_refused():
+    with pytest.raises(InputError, match="takes no best_of"):
+        method(best_of=4)
+    with pytest.raises(InputError, match="behaviour is for a log"):
+        method(behaviour="pretrained").appraise([episode()], logged=False)
+
+
 def test_plain_messages_and_rewards_can_be_cloned_without_a_task():
     greeting = {"role": "assistant", "content": "Hello"}
     chat = [greeting, {"role": "user", "content": "the"}, {"role": "assistant", "content": "good"}]

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from research.agents.problems import Instructions, LinearRegression, TravellingSalesman
+from research.agents.problems import Instructions, LinearRegression, TravellingSalesman, open_problem
 from research.cli import main
 from research.errors import InputError, Unavailable
+from research.methods import OPRO
 from research.ops.tours import shortest_tour, tour_length
+from research.rows import TEXT_SPEC
 from research.training.config import resolve
 from research.training.run import fit
 from support import summary
@@ -47,6 +49,14 @@ def test_the_meta_prompt_holds_the_top_k_with_true_scores_and_the_best_last(mock
     assert prompt.startswith("Guess my number. Higher is better.")
     assert history(prompt) == [(21, -9), (35, -5), (28, -2)]
     assert found == {"steps": 6, "proposals": 12, "unparseable": 0, "duplicates": 7, "evaluations": 6, "best_score": -2}
+
+
+def test_a_history_that_overflows_loses_its_worst(mock):
+    proposer = OPRO(TEXT_SPEC, "some-model", {"base_url": mock.url}, proposals=1).policy(explore=True)
+    proposer.model.fits = lambda prompt, decoding: len(history(prompt)) <= 2
+    problem = open_problem(f"{__name__}.closeness")
+    proposer.propose(problem, [("29", -1), ("28", -2), ("27", -3)], np.random.default_rng(0))
+    assert history(mock.requests[0]["messages"][0]["content"]) == [(28, -2), (29, -1)]
 
 
 def test_shuffling_keeps_the_solutions_and_the_scores_but_not_their_pairing(mock):

@@ -13,14 +13,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from research.cli import main
 from research.datasets import arithmetic
+from research.datasets.text import TextDataset
 from research.errors import InputError, RunError
-from research.methods import DPO
+from research.methods import DPO, GRPO, RLHF, SFT, RewardModel
 from research.nets.causal import CausalModel, Reading
 from research.nets.scorers import Classifier, Scorer
 from research.ops import preferences
 from research.ops.tokens import PAD, pad
 from research.replay import Batch
+from research.rows import TEXT_SPEC
 from research.sources.base import Request
+from research.sources.generation import Generation
 from research.training.saved import SavedRun
 from support import build, summary, table, tiny_arguments, train, weights
 from tiny import language
@@ -36,6 +39,12 @@ def logged(run, name):
     return [float(row["value"]) for row in table(Path(run, "metrics.csv")) if row["name"] == name]
 
 
+def method_of(kind, **settings):
+    """Without a config, which takes longer to read than the model."""
+    online = {"reward": "tiny.language.letters"} if kind in (RLHF, GRPO) else {}
+    return kind(TEXT_SPEC, **{"pretrained": language.model(), "max_new_tokens": 4} | online | settings)
+
+
 def batch_of(**columns):
     columns = {name: torch.as_tensor(values) for name, values in columns.items()}
     return Batch(columns | {"mask": columns["answer"] != PAD}, torch.ones(columns["answer"].shape[1]))
@@ -46,14 +55,14 @@ def batch_of(**columns):
     ("settings", "expected"),
     [
         ({}, 0.598139),
-        ({"model__loss": "conservative"}, 0.9 * 0.598139 + 0.1 * 0.798139),
-        ({"model__loss": "robust"}, (0.9 * 0.598139 - 0.1 * 0.798139) / 0.8),
-        ({"model__loss": "ipo"}, (2 - 5) ** 2),
-        ({"model__loss": "ipo", "model__average_over_tokens": True}, (1 / 1 + 1 / 2 - 5) ** 2),
+        ({"loss": "conservative"}, 0.9 * 0.598139 + 0.1 * 0.798139),
+        ({"loss": "robust"}, (0.9 * 0.598139 - 0.1 * 0.798139) / 0.8),
+        ({"loss": "ipo"}, (2 - 5) ** 2),
+        ({"loss": "ipo", "average_over_tokens": True}, (1 / 1 + 1 / 2 - 5) ** 2),
     ],
 )
 def test_dpos_losses(settings, expected):
-    method, _ = build("dpo", **settings)
+    method = method_of(DPO, **settings)
     method.model.forward = lambda *_: Reading(torch.tensor([[[-1.0, -1.5]], [[0.0, -2.5]]]), None)
     terms = method.terms(None, torch.tensor([[[5, 6]], [[PAD, 7]]]), torch.tensor([[-2.0, -3.0]]))
     close(terms["loss"], [expected])
@@ -84,7 +93,7 @@ UNEQUAL = [[5, 6], [PAD, 7], [PAD, 8]]  # answers of one token and of three
     ],
 )
 def test_grpos_reductions_and_clipping(settings, expected):
-    method, _ = build("grpo", **{f"model__{name}": each for name, each in ({"kl_weight": 0} | settings).items()})
+    method = method_of(GRPO, **{"kl_weight": 0} | settings)
     zeros = torch.zeros(3, 2)
     columns = {"advantage": [[1.0, -1.0]], "ended": [[True, False]], "log_prob": zeros, "reference": zeros}
     batch = batch_of(prompt=[[1, 1]], answer=UNEQUAL, **columns)
@@ -94,11 +103,11 @@ def test_grpos_reductions_and_clipping(settings, expected):
 
 
 def test_grpos_advantages_come_from_the_head_and_the_length_if_asked():
-    settings = {"model__group_size": 2, "model__normalise_advantages": False, "model__kl_weight": 0}
+    settings = {"group_size": 2, "normalise_advantages": False, "kl_weight": 0}
     rollout = batch_of(answer=UNEQUAL, reward=[[1.0, 1.0]], value=[[9.0, 9], [4, 9], [0, 9], [0, 2]])
-    close(build("grpo", model__reward_head=True, **settings)[0].prepare(rollout)["advantage"], [[1, -1]])
+    close(method_of(GRPO, reward_head=True, **settings).prepare(rollout)["advantage"], [[1, -1]])
     # Three tokens of the four allowed are halfway into the last two.
-    close(build("grpo", model__overlong_tokens=2, **settings)[0].prepare(rollout)["advantage"], [[0.25, -0.25]])
+    close(method_of(GRPO, overlong_tokens=2, **settings).prepare(rollout)["advantage"], [[0.25, -0.25]])
 
 
 def test_dapo_replaces_groups_that_teach_nothing():
@@ -117,8 +126,8 @@ def rarely(prompt, completion):
 
 
 def test_rlhfs_rewards_advantages_and_loss():
-    settings = {"model__kl_weight": 0.5, "model__normalise_scores": False, "model__gae_lambda": 0.5}
-    method, _ = build("rlhf", model__unfinished_score=-1.0, **settings)
+    settings = {"kl_weight": 0.5, "kl_target": 1, "kl_horizon_answers": 50, "gae_lambda": 0.5}
+    method = method_of(RLHF, normalise_scores=False, unfinished_score=-1.0, **settings)
     method.round_reference = lambda _: torch.tensor([[-2.0, -1], [0, -3]])
     columns = {"log_prob": [[-1.0, -1], [0, -1]], "value": [[1.0, 2], [9, 1], [0, 9]], "ended": [[True, False]]}
     batch = batch_of(prompt=[[1, 1]], answer=UNEQUAL[:2], reward=[[3.0, 7.0]], **columns)
@@ -127,13 +136,67 @@ def test_rlhfs_rewards_advantages_and_loss():
     close(prepared["target"][batch["mask"]], [2.5, -0.5, -2])
     close(prepared["advantage"], [[1.406930, -0.579324], [0, -0.827606]])
     close(prepared["kl"], [[1, 2]])
-    close(method.kl_weight, 0.5 * (1 + 0.2 * 2 / 50))
+    close(method.kl_weight, 0.5 * (1 + 0.2 * 2 / 50))  # by the answers seen, which in Retroformer are two a prompt
     batch.columns |= prepared
     method.model.forward = lambda *_: Reading(batch["log_prob"] + math.log(2), batch["value"] + 1)
     method.before_update(batch)
     # Only the first value has moved towards its target, and it is credited with 0.2 of that.
     policy, value = -(1.2 * 1.406930 - 2 * 0.579324 - 2 * 0.827606) / 3, (1.3**2 + 3.5**2 + 4**2) / 6
     close(method.training_step(batch, 0)["loss"], policy + 0.1 * value)
+
+
+def test_scores_keep_the_first_rounds_scale_and_whitened_rewards_keep_their_mean():
+    method = method_of(RLHF, kl_weight=0, whiten_rewards=True)
+
+    def targets(*scores):
+        columns = {"log_prob": torch.zeros(1, 2), "value": torch.zeros(2, 2), "reward": [scores]}
+        return method.prepare(batch_of(prompt=[[1, 1]], answer=UNEQUAL[:1], **columns))["target"]
+
+    close(targets(1.0, 5.0), [[-1, 1]])
+    close(targets(11.0, 3.0), [[3, 1]])  # on that scale they are 4 and 0, whose mean is 2
+
+
+@pytest.mark.parametrize(("kind", "kl"), [(RLHF, "kl"), (GRPO, "token_kl")])
+def test_at_any_temperature_a_run_begins_at_its_reference_and_unclipped(kind, kl):
+    method = method_of(kind, temperature=0.3, round_prompts=4, clip=1e-3)
+    source = Generation(TextDataset(language.pair_rows(4)))
+    source.start(method.policy(explore=True), None)
+    batch = batch_of(**{name: values[:, 0].T for name, values in source.collect(Request(1))[0].columns.items()})
+    with torch.no_grad():
+        batch.columns |= method.prepare(batch)
+    method.before_update(batch)
+    metrics = method.training_step(batch, 0)["metrics"]
+    close(torch.stack([metrics[kl], metrics["clip_fraction"]]), [0, 0], 1e-4)
+
+
+@torch.no_grad()
+def test_an_evaluation_measures_the_kl_from_the_pretrained_model():
+    prompts, judge = TextDataset([{"prompt": " the film"}]), "tiny.language.letters"
+    untrained = method_of(SFT, judge=judge, temperature=0.5, best_of=4).assess(prompts)
+    assert untrained["kl"] == pytest.approx(math.log(4) - 3 / 4, abs=1e-4)
+
+    method = method_of(SFT, judge=judge, temperature=0.5, max_new_tokens=1, eval_answers=400)
+    ids = torch.tensor(method.model.codec.encode_prompts([" the film"]))
+    before = (method.model.network(ids).logits[0, -1] / 0.5).log_softmax(0)
+    method.model.network.lm_head.weight.neg_()
+    method.after_update()
+    after = (method.model.network(ids).logits[0, -1] / 0.5).log_softmax(0)
+    exact = (after.exp() @ (after - before)).item()
+    assert exact > 1 and method.assess(prompts)["kl"] == pytest.approx(exact, abs=0.25)
+
+
+@pytest.mark.parametrize("kind", [SFT, RewardModel, DPO])
+def test_the_repeats_that_fill_out_a_batch_count_for_nothing(kind):
+    method, answers = method_of(kind), torch.tensor([[[5, 6], [7, 8]]])[..., : 1 if kind is SFT else 2]
+
+    def loss(count):
+        columns = {"prompt": torch.tensor([[9, 10]]), "answer": answers, "present": torch.tensor([[True, False]])}
+        batch = batch_of(**{name: values[:, :count] for name, values in columns.items()})
+        batch["reference"] = torch.zeros(1, count, 2)
+        method.before_update(batch)
+        return method.training_step(batch, 0)["loss"].item()
+
+    assert loss(2) == pytest.approx(loss(1), abs=1e-5)
 
 
 def test_dpo_on_a_users_file_starts_at_ln_2_learns_and_shows_samples(capsys):
