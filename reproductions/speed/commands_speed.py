@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measuring import row
 
-JOBS = 2
+JOBS, SEEDS, RUN_SECONDS = 2, 6, 15  # a study of the size of `make run`
 STUDY = ["ablate", "ppo/cartpole", "--vary", "model.clip=0.1,0.2", "--jobs", str(JOBS), "--trainer.accelerator", "cpu"]
 SECONDS_IN = {"s": 1, "min": 60}
 
@@ -24,10 +24,16 @@ def timed(*arguments):
     return time.perf_counter() - started, done.stdout
 
 
+def dry_run(pattern, *arguments):
+    """The seconds that it prints at `pattern`."""
+    amount, unit = re.search(pattern.format(r"([\d.]+) (s|min)"), timed(*arguments, "--dry-run")[1]).groups()
+    return float(amount) * SECONDS_IN[unit]
+
+
 def study_rows(seeds, steps):
     with tempfile.TemporaryDirectory() as scratch:
         command = [*STUDY, "--seeds", str(seeds), "--steps", str(steps), "--out", f"{scratch}/study"]
-        amount, unit = re.search(r"and ([\d.]+) (\w+) on this machine", timed(*command, "--dry-run")[1]).groups()
+        estimate = dry_run("and {} on this machine", *command)
         seconds, _ = timed(*command)
         with Path(scratch, "study/scores.csv").open(newline="", encoding="utf-8") as file:
             trained = [float(each["train_seconds"]) for each in csv.DictReader(file)]
@@ -35,7 +41,6 @@ def study_rows(seeds, steps):
     yield row(
         "A study of short runs: training", [100 * sum(trained) / JOBS / seconds], "% of two cores", 90, None, details
     )
-    estimate = float(amount) * SECONDS_IN[unit]
     factor, details = max(estimate / seconds, seconds / estimate), f"{estimate:.0f} s estimated, {seconds:.0f} s taken"
     yield row("That study's --dry-run: error", [factor], "as a factor", at_most=2, details=details)
 
@@ -45,4 +50,8 @@ def rows(tier, smoke):
         return
     for command in ("--help", "list"):
         yield row(f"research {command}", [timed(command)[0] for _ in range(1 if smoke else 5)], "s", at_most=0.5)
-    yield from study_rows(*((1, 512) if smoke else (8, 100_000)))
+    if smoke:
+        yield from study_rows(1, 512)
+    else:  # as many steps as make a run equally short on any machine
+        million_steps_seconds = dry_run("about {} each", *STUDY, "--steps", "1e6")
+        yield from study_rows(SEEDS, round(1e6 * RUN_SECONDS / million_steps_seconds))

@@ -28,14 +28,13 @@ def gives_each_parameter_a_gradient(subject: Subject) -> str:
     if not trainable:
         raise Skipped("The method has no trainable parameter.")
     optimised = {id(each) for one in trial.trainer.optimizers for group in one.param_groups for each in group["params"]}
+    unreached, always_zero = trainable.keys() - reach.reached, reach.reached - reach.moved
+    unoptimised = {name for name in reach.reached if id(trainable.get(name)) not in optimised}
     faults = {
         "No gradient reaches {}. Look for a detach, a no_grad or an unused layer; "
-        "freeze what is not meant to learn, as research.nets.frozen_copy does.": trainable.keys() - reach.reached,
-        "The gradient of {} is always zero. Look for a term multiplied by 0, or dead units.": reach.reached
-        - reach.moved,
-        "No optimiser holds {}. See configure_optimizers.": [
-            name for name in reach.reached if id(trainable.get(name)) not in optimised
-        ],
+        "freeze what is not meant to learn, as research.nets.frozen_copy does.": unreached,
+        "The gradient of {} is always zero. Look for a term multiplied by 0, or dead units.": always_zero,
+        "No optimiser holds {}. See configure_optimizers.": unoptimised,
     }
     if found := [message.format(listed(sorted(names))) for message, names in faults.items() if names]:
         raise Failed(" ".join(found))

@@ -30,9 +30,8 @@ class _Examiner(RoundCallback):
     def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
         self.updates, self.out_of_time = rounds.counters.updates, time.process_time() > self.deadline
         if self.updates >= self.next_look or rounds.finished or self.out_of_time:
-            self.score = means(evaluate(rounds.method.policy(explore=False), self.env, EPISODES, self.updates))[
-                "return"
-            ]
+            episodes = evaluate(rounds.method.policy(explore=False), self.env, EPISODES, self.updates)
+            self.score = means(episodes)["return"]
             self.passes = self.passes + 1 + rounds.finished if self.score >= SOLVED else 0
             self.next_look = self.updates + max(FIRST_LOOK_UPDATES // 2, self.updates // 5)
         trainer.should_stop |= self.solved or self.out_of_time

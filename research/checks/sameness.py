@@ -33,9 +33,8 @@ def resumes_exactly(subject: Subject) -> str:
     weights, attributes = differing_weights(whole, resumed), _differing_attributes(whole, resumed)
     if not weights and not attributes:
         where = " This was on a probe task: the environment cannot be saved, so real resumes cut its episodes short."
-        return f"Stopped halfway and continued, it had identical weights at update {whole.updates}." + where * bool(
-            changes
-        )
+        outcome = f"Stopped halfway and continued, it had identical weights at update {whole.updates}."
+        return outcome + where if changes else outcome
     if not subject.is_repeatable:
         raise Failed(
             "Even two unbroken runs with one seed differ. Draw random numbers from the global generators of torch, "

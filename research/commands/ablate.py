@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from research.commands.options import parse_value, parse_with_overrides
+from research.commands.options import parse_with_overrides
 from research.commands.study_options import (
     add_study_options,
     match_variant,
@@ -13,7 +13,7 @@ from research.commands.study_options import (
     study_options,
 )
 from research.errors import InputError, check_range
-from research.overrides import full_key
+from research.overrides import Typed, full_key, guessed
 from research.studies.design import DEFAULT_SEEDS, Design, Overrides, Tier, read_design
 
 
@@ -76,7 +76,8 @@ def _axis(text: str) -> tuple[str, dict[str, Any]]:
     values: dict[str, Any] = {}
     seen: dict[str, str] = {}
     for each in texts:
-        values[each] = value = parse_value(key, each)
+        value = guessed(Typed(each))
+        values[each] = value if each[0] in "'\"" else Typed(each)  # quotes here only keep commas from splitting
         # 1 and 1.0 are one value, but 1 and true are two.
         identity = repr(float(value) if type(value) is int else value)
         if identity in seen:

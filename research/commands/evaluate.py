@@ -13,7 +13,7 @@ MAX_VIDEO_SECONDS = 3600
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its checkpoints")
-    parser.add_argument("--episodes", type=count, default=10)
+    parser.add_argument("--episodes", type=count, default=10, metavar="N", help="how many to play (10)")
     parser.add_argument("--env", metavar="ID", help="for a run that was trained without an environment")
     parser.add_argument("--seed", type=int, help="by default the run's own, which gives its evaluation episodes")
     parser.add_argument("--json", action="store_true", help='print {"mean": ..., "returns": [...]}')

@@ -32,10 +32,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             summary = fit(config, out, progress)
         if summary:  # other ranks have none
             score = "no score" if summary["score"] is None else f"score {summary['score']:.4g}"
-            work = (
-                f"{summary['env_steps']:,} steps and " * bool(summary["env_steps"]) + f"{summary['updates']:,} updates"
-            )
-            print(f"Finished {work} in {summary['train_seconds']:.1f} s, with {score}.")
+            steps = f"{summary['env_steps']:,} steps and " if summary["env_steps"] else ""
+            print(f"Finished {steps}{summary['updates']:,} updates in {summary['train_seconds']:.1f} s, with {score}.")
             if evaluation := summary.get("evaluation"):
                 print("Evaluation:", ", ".join(f"{name} {value:.4g}" for name, value in evaluation.items()))
             if config["run"]["profile"]:

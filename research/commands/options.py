@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from research.errors import InputError, unknown
-from research.files import parse_yaml, read_yaml
-from research.overrides import SHORT_KEYS, flatten
+from research.files import read_yaml
+from research.overrides import SHORT_KEYS, Typed, flatten
 
 RUN_OPTIONS = """\
 options that change the config:
@@ -23,8 +23,6 @@ options that change the config:
   --config FILE             more settings, from a YAML file
   --KEY VALUE               any other, such as --model.gamma 0.99, --data.num_envs 8 or --trainer.devices 2
 """
-TEXT_KEYS: tuple[str, ...] = ("env", "init-from", "init_from", "data.env.id", "run.init_from", "data.replay_dir")
-TEXT_KEYS += ("dataset", "val-dataset", "val_dataset", "model.pretrained")
 
 
 def count(text: str) -> int:
@@ -35,12 +33,6 @@ def count(text: str) -> int:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
-
-
-def parse_value(key: str, text: str) -> Any:
-    """A value as YAML reads it. Names, paths and prompts stay text, and the Trainer's parser reads its own words."""
-    is_text = key in TEXT_KEYS or key.endswith("prompt")
-    return text if is_text and text != "null" else parse_yaml(text, f"--{key}")
 
 
 def parse_with_overrides(
@@ -69,5 +61,5 @@ def parse_with_overrides(
         if key == "config":
             overrides += flatten(read_yaml(Path(text))).items()
         else:
-            overrides.append((key, parse_value(key, text)))
+            overrides.append((key, Typed(text)))
     return parser.parse_args(own), overrides

@@ -14,7 +14,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         "--episodes", type=count, help=f"how many to play ({DEFAULT_EPISODES}, unless --steps is given)"
     )
     parser.add_argument("--steps", type=count, help="stop after this many steps, truncating the last episode")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="seeds the episodes and the noise (0)")
     parser.add_argument(
         "--noise",
         type=float,

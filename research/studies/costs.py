@@ -15,6 +15,7 @@ from research.studies.runner import Job, Machine
 
 MAX_TRIALS = 8
 TRIAL_LIMIT_SECONDS = 20
+MAX_SLOWNESS = 5
 
 
 class Estimate(NamedTuple):
@@ -27,9 +28,13 @@ class Estimate(NamedTuple):
         return f"about {duration(self.seconds)} each, {self.basis}" if self.seconds else f"not timed. {self.basis}"
 
 
-def estimate(groups: list[Group], out: Path, machine: Machine | None) -> dict[str, Estimate]:
+def estimate(groups: list[Group], out: Path, machine: Machine | None, stated_for_here: bool) -> dict[str, Estimate]:
     """By each group's name. Without a `machine` that could run them, none is tried."""
-    known = {group.name: found for group in groups if (found := _from_records(group, out))}
+    stated = [group for group in groups if group.seconds]
+    scale = _slowness(stated, machine) if stated and machine and stated_for_here else None
+    basis = f"as stated, times {scale:.1f} for this machine" if scale else "as stated"
+    known = {group.name: Estimate((group.seconds or 0) * (scale or 1), basis) for group in stated}
+    known |= {group.name: found for group in groups if not group.seconds and (found := _from_finished(group, out))}
     unknown = [group for group in groups if group.name not in known]
     if machine is None:
         return known | {group.name: Estimate(None, "It needs a GPU.") for group in unknown}
@@ -46,9 +51,17 @@ def _steps(group: Group) -> int:
     return group.config["data"]["steps"]
 
 
-def _from_records(group: Group, out: Path) -> Estimate | None:
-    if group.seconds:
-        return Estimate(group.seconds, "as stated")
+def _slowness(stated: list[Group], machine: Machine) -> float | None:
+    """This machine against the one that the seconds were measured on, by trials of the two costliest groups."""
+    costliest = sorted(stated, key=lambda group: (group.seconds or 0) * len(group.seeds))[-2:]
+    trials = _from_trials(costliest, machine)
+    ratios = [(trials[group.name].seconds or 0) / (group.seconds or 1) for group in costliest]
+    # A larger gap is not the machine's: the runs stop early, or mostly evaluate.
+    likely = [ratio for ratio in ratios if 1 / MAX_SLOWNESS < ratio < MAX_SLOWNESS]
+    return fmean(likely) if likely else None
+
+
+def _from_finished(group: Group, out: Path) -> Estimate | None:
     summaries = [read_summary(group.run_folder(out, seed)) or {} for seed in group.seeds]
     took = [summary["train_seconds"] for summary in summaries if summary.get("status") == "finished"]
     return Estimate(median(took), "like its finished runs") if took else None
@@ -58,7 +71,7 @@ def _from_trials(groups: list[Group], machine: Machine) -> dict[str, Estimate]:
     """The trials share the cores as the runs will."""
     if not groups:
         return {}
-    print(f"Timing the start of {len(groups)} run(s).", file=sys.stderr, flush=True)
+    print(f"Trying the start of {len(groups)} run(s), to time them.", file=sys.stderr, flush=True)
     found, at_once = {}, 1 if machine.gpus else min(machine.side_by_side(group.config) for group in groups)
     for first in range(0, len(groups), at_once):
         batch = groups[first : first + at_once]
@@ -75,7 +88,8 @@ def _from_trials(groups: list[Group], machine: Machine) -> dict[str, Estimate]:
 def describe(jobs: list[Job], machine: Machine | None, stated_for_here: bool, start_up_seconds: float) -> list[str]:
     """A line for each group, and the totals. `machine` is None if the runs cannot be made here."""
     pending = [job for job in jobs if not job.complete]
-    estimates = estimate(list({job.group.name: job.group for job in pending}.values()), jobs[0].out, machine)
+    groups = list({job.group.name: job.group for job in pending}.values())
+    estimates = estimate(groups, jobs[0].out, machine, stated_for_here)
     lines = []
     for name, group in {job.group.name: job.group for job in jobs}.items():
         epochs, seeds = group.config["data"]["epochs"], sum(job.group is group for job in jobs)

@@ -64,7 +64,7 @@ def scoring_note(analysis: Analysis) -> str:
 def _verdict_table(analysis: Analysis) -> Table:
     rows = [
         [
-            (each.claim.statement or each.claim.claim) + " (rerun on fresh seeds)" * each.rerun,
+            each.title,
             each.verdict,
             f"{each.quantity} on {each.claim.task}: {each.claim.measure.label}",
             str(each.interval),

@@ -127,14 +127,11 @@ def _print_note(text: str) -> None:
 def print_report(analysis: Analysis, out: Path, images: list[Path]) -> None:
     verdicts = analysis.verdicts
     if verdicts:
-        names = [(each.claim.statement or each.claim.claim) + " (rerun)" * each.rerun for each in verdicts]
-        names = [
-            f"{name} ({each.claim.task})" if names.count(name) > 1 else name
-            for name, each in zip(names, verdicts, strict=True)
-        ]
-        rows = [
-            [name, str(each.interval), each.needs, each.verdict] for name, each in zip(names, verdicts, strict=True)
-        ]
+        titles = [each.title for each in verdicts]
+        rows = []
+        for each in verdicts:
+            name = each.title + f" ({each.claim.task})" * (titles.count(each.title) > 1)
+            rows.append([name, str(each.interval), each.needs, each.verdict])
         _print_table(Table(["Claim", "Measured [interval]", "Needs", "Verdict"], rows), out / "verdicts.csv")
         claims_by_note: dict[str, list[str]] = {}
         for each in verdicts[:MAX_PRINTED_ROWS]:

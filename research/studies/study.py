@@ -1,5 +1,6 @@
 """One tier of a study, from its design and options to its runs. `reproduce`, `ablate` and `tune` share it."""
 
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from research.studies.design import Cell, Design, Overrides, Tier, check_size
 from research.studies.manifest import RERUN_OFFSET, Group, Manifest, check_ours, merge_into, save_manifest
 from research.studies.runner import Job, Machine, Runner
 
+CELLS_WORTH_A_WORKER = 16
 SMOKE: Overrides = [("steps", 400), ("data.capacity", 20_000), ("run.eval_episodes", 1)]
 
 
@@ -103,7 +105,8 @@ class Study:
         """Resolve every config, and list the jobs seed by seed, so that more seeds leave each job's index as it was."""
         cells = [replace(cell, overrides=self._overrides(cell, prepared or [])) for cell in self.cells]
         timed = not (self.options.smoke or self.options.overrides)
-        resolved = processes.call_in_parts("resolve_all", cells, self.machine.cores)
+        workers = min(self.machine.cores, math.ceil(len(cells) / CELLS_WORTH_A_WORKER))
+        resolved = processes.call_in_parts("resolve_all", cells, workers)
         groups = [
             Group(cell.variant, cell.task, config, cell.seeds, seconds=cell.seconds if timed else None, chosen=chosen)
             for cell, (config, chosen) in zip(cells, resolved, strict=True)

@@ -33,6 +33,10 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def title(self) -> str:
+        return (self.claim.statement or self.claim.claim) + " (rerun)" * self.rerun
+
+    @property
     def quantity(self) -> str:
         """What the interval is of. Differences and ratios are turned so that more favours the claim."""
         claim = self.claim
@@ -41,13 +45,11 @@ class Verdict:
 
     @property
     def needs(self) -> str:
-        claim, higher = self.claim, self.claim.direction == "higher"
+        claim, side = self.claim, "≥" if self.claim.direction == "higher" else "≤"
         if claim.kind == "published":
-            return (
-                number(claim.value or 0) if claim.random is None else f"{'≥' if higher else '≤'} {number(line(claim))}"
-            )
+            return number(claim.value or 0) if claim.random is None else f"{side} {number(line(claim))}"
         if claim.kind == "threshold":
-            return f"{'≥' if higher else '≤'} {number(claim.value or 0)}"
+            return f"{side} {number(claim.value or 0)}"
         if claim.kind == "ratio":
             return f"≥ {number(claim.value or 0)}×"
         return f"{'>' if claim.kind == 'ordering' else 'within ±'} {number(claim.margin or 0)}"
@@ -184,13 +186,8 @@ def _obstacles(claim: Claim, sides: list[Side], results: Results) -> list[str]:
     allowed = [*map(full_key, claim.differs.split()), *["data.steps"] * (claim.measure.reach is not None or early)]
     for a, b in zip(*sides, strict=True) if claim.versus else ():
         ours, theirs = flatten(a[0].config), flatten(b[0].config)
-        for key in ours | theirs:
-            if (
-                key.startswith(PROTOCOL_KEYS)
-                and not key.startswith(tuple(allowed))
-                and ours.get(key) != theirs.get(key)
-            ):
-                found.append(f"The two sides differ in {key}.")
+        binding = [key for key in ours | theirs if key.startswith(PROTOCOL_KEYS) and not key.startswith(tuple(allowed))]
+        found += [f"The two sides differ in {key}." for key in binding if ours.get(key) != theirs.get(key)]
     return list(dict.fromkeys(found))
 
 

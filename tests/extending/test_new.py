@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from research import cli
+from research import checks, cli
 from support import Command, assert_identical, summary, table, weights
 
 MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
@@ -28,7 +28,9 @@ def test_a_new_method_passes_the_checks_learns_and_serves_the_manuals_examples(c
     assert cli.main(["new", "soft_q"]) == 0
     assert "class SoftQ(Method)" in Path("soft_q.py").read_text(encoding="utf-8")
     assert cli.main(["check", "soft_q.yaml"]) == 0
-    assert "skipped" not in capsys.readouterr().out
+    lines = capsys.readouterr().out.splitlines()[-len(checks.CHECKS) - 1 :]
+    assert [line.split()[0] for line in lines] == ["passed"] * len(lines)
+    assert {path.name for path in Path().iterdir()} <= {"soft_q.py", "soft_q.yaml", "__pycache__"}
     assert cli.main(["fit", "soft_q.yaml", "--steps", "20000", "--out", "runs/soft_q"]) == 0
     assert summary("runs/soft_q")["score"] > 80  # a random policy scores 22
     assert cli.main(["export", "runs/soft_q", "--out", "policy.onnx"]) == 0

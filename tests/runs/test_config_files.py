@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from research.commands.options import parse_value
 from research.errors import InputError
 from research.files import dump_yaml, parse_yaml, read_yaml
+from research.overrides import Typed
 from research.training.config import resolve
 
 CONFIG = """\
@@ -69,4 +69,4 @@ def test_text_in_a_recipe_stays_text():
 
 
 def test_a_prompt_on_the_command_line_stays_text():
-    assert parse_value("model.reflection_prompt", "{prompt}: why?") == "{prompt}: why?"
+    assert Typed("{prompt}: why?").read("model.reflection_prompt", str) == "{prompt}: why?"

@@ -54,6 +54,15 @@ def test_stated_seconds_come_first_then_finished_runs_then_trials_then_their_pac
     assert lines[5] == "Estimated cost: 13 min one after another, and 7.0 min on this machine."
 
 
+def test_stated_seconds_are_scaled_to_this_machine_by_the_costliest(monkeypatch):
+    timed = {"a on t": costs.Estimate(150, ""), "b on t": costs.Estimate(500, "")}
+    monkeypatch.setattr(costs, "_from_trials", lambda groups, _: {each.name: timed[each.name] for each in groups})
+    groups = [group("a", seconds=100), group("b", seconds=200), group("cheap", seconds=10)]
+    for stated_for_here, expected in ((True, [200, 400, 20]), (False, [100, 200, 10])):
+        found = costs.estimate(groups, Path("out"), Machine(cores=2), stated_for_here)
+        assert [each.seconds for each in found.values()] == expected
+
+
 def test_ablate_times_its_variants_and_writes_nothing(capsys):
     assert research("ablate", "dqn/cartpole", "--vary", "steps=200,1e12", "--dry-run") == 0
     short, endless = capsys.readouterr().out.splitlines()[:2]
@@ -78,5 +87,5 @@ def test_every_paper_tier_gives_its_cost(name, capsys):
     printed = capsys.readouterr().out
     assert all(f"  {variant} on {task}: " in printed for variant, task in tasks.items())
     assert re.search(r"Stated cost of the whole tier: .*\d", printed)
-    assert ("Estimated cost: " in printed) != ("calls to an endpoint" in tier.cost and "GPU" not in tier.cost)
+    assert ("Estimated cost: " in printed) != ("calls to an endpoint" in tier.cost)
     assert not list(Path().iterdir())

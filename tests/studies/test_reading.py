@@ -6,6 +6,8 @@ import pytest
 
 from research.commands.study_options import seeds, split_values
 from research.errors import InputError
+from research.files import parse_yaml
+from research.overrides import flatten, full_key
 from research.sheets import read_sheet, write_sheet
 from research.studies import manifest
 from research.studies.claims import read_claims
@@ -145,6 +147,23 @@ def test_a_space_has_common_keys_and_each_configs_own():
 def test_a_bad_space_is_refused_by_cause(text, message):
     with pytest.raises(InputError, match=message):
         read_spaces(written("space.yaml", text), ["a"])
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "expected"),
+    [
+        ("model.actor_prompt", "{prompt}: why? # 1", "{prompt}: why? # 1"),
+        ("model.pretrained", "on", "on"),
+        ("init-from", "007", "007"),
+        ("init-from", "null", None),
+        ("data.dataset", "2024", "2024"),
+        ("dataset", "[a, b]", ["a", "b"]),
+        ("steps", "1e3", 1000),
+    ],
+)
+def test_a_typed_value_is_text_where_its_setting_is(option, text, expected, capsys):
+    assert research("fit", "retroformer/questions", f"--{option}", text, "--print_config") == 0
+    assert flatten(parse_yaml(capsys.readouterr().out, ""))[full_key(option)] == expected
 
 
 def test_values_split_only_outside_brackets_and_quotes():
