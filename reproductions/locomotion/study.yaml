@@ -42,7 +42,7 @@ smoke:
    data.env.kwargs.terrain_levels: 2}
 tiers:
   cpu:
-    cost: 14 minutes on two cores
+    cost: 11 minutes on two cores
     config: ppo/locomotion
     set: {data.env.kwargs.threads: 1, trainer.log_every_n_steps: 8}
     curves: [curriculum/open_share]
