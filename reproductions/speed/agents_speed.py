@@ -96,5 +96,5 @@ def rows(tier, smoke):
         size = f"a file of {path.stat().st_size / 1e6:.0f} MB, read once"
     yield row("Loading a log of 100,000 episodes", [seconds], "s", at_most=60, details=size)
     yield row("Peak memory while loading that log", [gigabytes], "GB", at_most=2)
-    sides = ("agents_speed.replies", "agents_speed.replies_peer", "transformers")
-    yield race("Eight replies to one prompt", *sides, 1, None, repeats, "replies/s")
+    peers = {"transformers": (("agents_speed.replies_peer", 1), None)}
+    yield from race("Eight replies to one prompt", ("agents_speed.replies", 1), peers, repeats, "replies/s")

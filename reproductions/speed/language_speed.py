@@ -7,21 +7,19 @@ import json
 import multiprocessing
 import random
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from measuring import REPEATS, call, peak_resident_gb, row
+from stopwatch import now, timed
 
 from research.datasets.text import open_text
 from research.errors import import_extra
 from research.nets.stand_in import write_model
 from research.training.config import build_data, build_method, resolve
-from research.training.rounds import RoundCallback
-from research.training.run import fit
 
 THREADS = 2
 GROUP_SIZE = 8
@@ -75,35 +73,17 @@ def peak_gb(on_gpu=False):
     return torch.cuda.max_memory_allocated() / 1e9 if on_gpu else peak_resident_gb()
 
 
-def now():
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-class Stopwatch(RoundCallback):
-    """Notes the time before the reference pass or the first answers, and after each round."""
-
-    marks: ClassVar[list[float]] = []
-
-    def on_fit_start(self, trainer, pl_module):
-        self.marks.append(now())
-
-    def on_round_end(self, trainer, rounds):
-        self.marks.append(now())
-
-
 def our_config(method, work, folder):
+    """Its name, and its overrides."""
     settings = {"model.pretrained": work.model, "model.learning_rate": LEARNING_RATE, "model.bf16": work.on_gpu}
     settings |= {"dataset": write_pairs(folder, made_up_pairs(work.updates * work.pairs, work.words))}
     settings |= {"data.val_fraction": 0, "run.threads": THREADS, "trainer.devices": 1}
     settings |= {"trainer.accelerator": "gpu" if work.on_gpu else "cpu", "model.max_new_tokens": work.words}
-    settings |= {"trainer.callbacks": [{"class_path": f"{__name__}.Stopwatch"}]}
     if method == "dpo":
-        return resolve("dpo/file", settings | {"model.batch_size": work.pairs, "model.cache_dir": folder})
+        return "dpo/file", settings | {"model.batch_size": work.pairs, "model.cache_dir": folder}
     settings |= {"model.reward": f"{__name__}.vowels", "model.reduction": "token", "model.kl_weight": 0}
     settings |= {"model.round_prompts": work.prompts, "model.batch_size": work.prompts * GROUP_SIZE}
-    return resolve("grpo/file", settings | {"model.group_size": GROUP_SIZE, "steps": work.updates})
+    return "grpo/file", settings | {"model.group_size": GROUP_SIZE, "steps": work.updates}
 
 
 def their_trainer(method, work, folder, **more):
@@ -132,8 +112,7 @@ def their_trainer(method, work, folder, **more):
 def ours(method, work):
     """Seconds, and peak GB."""
     with tempfile.TemporaryDirectory() as folder:
-        fit(our_config(method, work, folder), Path(folder, "run"))
-    return Stopwatch.marks[-1] - Stopwatch.marks[0], peak_gb(work.on_gpu)
+        return timed(*our_config(method, work, folder), work.updates).seconds, peak_gb(work.on_gpu)
 
 
 def theirs(method, work):
@@ -149,7 +128,8 @@ def losses(work):
     """Each loss here and in TRL, on one batch, once noise has moved the policy from its reference."""
     work, found = work._replace(updates=1, on_gpu=False), {}
     with tempfile.TemporaryDirectory() as folder:
-        config, trainer = our_config("dpo", work, folder), their_trainer("dpo", work, folder, label_smoothing=0.1)
+        config = resolve(*our_config("dpo", work, folder))
+        trainer = their_trainer("dpo", work, folder, label_smoothing=0.1)
         data = build_data(config)
         method = build_method(config, data.spec)
         pairs = method.tokenisation("pairs")(data.datasets[0])

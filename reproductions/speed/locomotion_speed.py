@@ -59,9 +59,9 @@ def rows(tier, smoke):
     if tier != "cpu":
         return
     steps, repeats = (3, 1) if smoke else (300, REPEATS)
-    ours, theirs = "locomotion_speed.stepping", "locomotion_speed.bare"
-    yield race("Quadruped: stepping", ours, theirs, BARE, steps, 0.7, repeats)
-    before, summary, after = call(theirs, steps), call("locomotion_speed.walk", smoke), call(theirs, steps)
+    theirs = ("locomotion_speed.bare", steps)
+    yield from race("Quadruped: stepping", ("locomotion_speed.stepping", steps), {BARE: (theirs, 0.7)}, repeats)
+    before, summary, after = call(*theirs), call("locomotion_speed.walk", smoke), call(*theirs)
     speed, found = summary["env_steps"] / summary["train_seconds"], summary["evaluation"]
     details = f"{speed:,.0f} against {median([before, after]):,.0f} steps/s"
     yield row("Quadruped: training", [speed / before, speed / after], f"× {BARE}", 0.4, details=details)

@@ -2,8 +2,6 @@
 
 import importlib
 import math
-import resource
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -18,13 +16,19 @@ def call(name, *arguments):
     from research.sources import processes
 
     make_importable(Path(__file__).parent)
-    module, function = name.split(".")
     with ProcessPoolExecutor(1, processes.context()) as pool:
-        return pool.submit(getattr(importlib.import_module(module), function), *arguments).result()
+        return pool.submit(run, name, *arguments).result()
+
+
+def run(name, *arguments):
+    module, function = name.split(".")
+    return getattr(importlib.import_module(module), function)(*arguments)
 
 
 def peak_resident_gb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    from research.training import memory  # not at the top, since the index's time includes importing torch
+
+    return memory.peak_resident_gb()
 
 
 def row(work, values, unit, at_least=None, at_most=None, details=""):
@@ -38,10 +42,17 @@ def row(work, values, unit, at_least=None, at_most=None, details=""):
     return dict(zip(COLUMNS, (work, *figures, unit, target, verdict, details), strict=True))
 
 
-def race(work, ours, theirs, other, size, target, repeats=REPEATS, unit="steps/s"):
-    """Two functions for `call`, which take `size` and return a speed, in turns. `other` names the second's side."""
-    pairs = [(call(ours, size), call(theirs, size)) for _ in range(repeats)]
-    us, them = (
-        f"{median(each):,.0f}" if median(each) >= 100 else f"{median(each):.3g}" for each in zip(*pairs, strict=True)
-    )
-    return row(work, [us / them for us, them in pairs], f"× {other}", target, details=f"{us} against {them} {unit}")
+def ratio_row(work, ours, theirs, other, target, unit="steps/s"):
+    """From the two sides' speeds in each turn."""
+    speeds = (f"{median(each):,.0f}" if median(each) >= 100 else f"{median(each):.3g}" for each in (ours, theirs))
+    details = "{} against {} {}".format(*speeds, unit) if ours else ""
+    return row(work, [us / them for us, them in zip(ours, theirs, strict=True)], f"× {other}", target, None, details)
+
+
+def race(work, ours, peers, repeats=REPEATS, unit="steps/s"):
+    """A side is the arguments of a `call` that returns a speed. `peers` maps a name to its side and our target."""
+    sides = [ours, *(side for side, _ in peers.values())]
+    turns = [[call(*side) for side in sides] for _ in range(repeats)]
+    us, *them = ([turn[place] for turn in turns] for place in range(len(sides)))
+    for (other, (_, target)), speeds in zip(peers.items(), them, strict=True):
+        yield ratio_row(work, us, speeds, other, target, unit)

@@ -1,12 +1,15 @@
-"""What replay, checkpoints and one R2D2 update cost."""
+"""What replay and checkpoints cost."""
 
-import tempfile
+import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 from lightning import Trainer
+from measuring import call, row
+from stopwatch import Timed, timed, watched
 
 from research.replay import Proportional, RankBased, Replay, Uniform, Window
 from research.replay.ring import Storage
@@ -15,7 +18,6 @@ from research.rows import Chunk
 from research.training.config import build_data, build_method, resolve
 from research.training.recorder import Recorder
 from research.training.rounds import RoundCallback, Rounds
-from research.training.run import fit
 
 SELECTORS = {"uniform": Uniform, "proportional": lambda: Proportional(0.6, 0.4), "rank": lambda: RankBased(0.7, 0.5)}
 
@@ -41,22 +43,29 @@ def fill(sampler, layout: Layout, rows: int, rows_at_once: int) -> None:
         sampler.add(Chunk(columns, np.arange(layout.streams)))
 
 
-def sampling_microseconds(selector: str, rows: int) -> float:
-    """Drawing 32 transitions from a full replay and writing their priorities back, with ranks' sorting shared out."""
+def _sampling(selector: str, rows: int) -> Iterator[float]:
     example = {"obs": torch.zeros(4), "reward": torch.zeros(()), "is_first": torch.tensor(False)}
     layout = Layout(example, 1, rows, Storage(torch.device("cpu")))
     sampler = Replay(Window(2), 32, SELECTORS[selector]())
     sampler.attach(layout, lambda window: torch.rand(window.size))
     fill(sampler, layout, rows, rows // 100)
-    progress, priorities = torch.zeros(()), torch.rand(2000, 32)
+    progress, priorities = torch.zeros(()), torch.rand(500, 32)
     sampler.sample(progress)
     started = time.perf_counter()
     sampler.between_updates(0)
     sorting_seconds = (time.perf_counter() - started) / max(1, rows // RankBased.SLOTS_SORTED_PER_UPDATE)
-    started = time.perf_counter()
-    for priority in priorities:
-        sampler.write_back(sampler.sample(progress), {"priority": priority})
-    return 1e6 * ((time.perf_counter() - started) / len(priorities) + sorting_seconds)
+    while True:
+        started = time.perf_counter()
+        for priority in priorities:
+            sampler.write_back(sampler.sample(progress), {"priority": priority})
+        yield 1e6 * ((time.perf_counter() - started) / len(priorities) + sorting_seconds)
+
+
+def sampling_microseconds(selector: str, sizes: tuple[int, ...], turns: int) -> np.ndarray:
+    """[turns, sizes]: drawing 32 transitions and writing their priorities back, with ranks' sorting shared out."""
+    torch.set_num_threads(1)
+    sides = [_sampling(selector, rows) for rows in sizes]
+    return np.array([[next(side) for side in sides] for _ in range(turns)])
 
 
 class TimeCheckpoints(RoundCallback):
@@ -73,7 +82,7 @@ class TimeCheckpoints(RoundCallback):
             self.whole_seconds, self.started = self._save(trainer), time.perf_counter()
         elif (trained := time.perf_counter() - self.started) > self.seconds:
             TimeCheckpoints.results = (100 * self._save(trainer) / trained, self.whole_seconds)
-            trainer.should_stop = True
+            raise Timed
 
     def _save(self, trainer: Trainer) -> float:
         started = time.perf_counter()
@@ -83,39 +92,38 @@ class TimeCheckpoints(RoundCallback):
 
 def checkpoint_costs(capacity: int, seconds: float) -> tuple[float, float]:
     """For DQN on Pong: a checkpoint's percentage of the training since the last, and the seconds to save all replay."""
-    timer = {"class_path": f"{__name__}.TimeCheckpoints", "init_args": {"seconds": seconds}}
-    settings = {"data.capacity": capacity, "data.warmup_fraction": 0, "score.source": "training"}
-    with tempfile.TemporaryDirectory() as out:
-        fit(resolve("dqn/atari", settings | {"trainer.callbacks": [timer], "trainer.accelerator": "cpu"}), out)
+    settings = {"data.capacity": capacity, "data.warmup_fraction": 0, "trainer.accelerator": "cpu"}
+    watched("dqn/atari", settings, (TimeCheckpoints, {"seconds": seconds}))
     return TimeCheckpoints.results
 
 
-class TimeUpdates(RoundCallback):
-    """Times the fourth round, which is nearly all updates. Those before it fill replay, compile and capture."""
-
-    milliseconds: float
+class FillsAtOnce(RoundCallback):
+    only_observes = True
 
     def on_round_end(self, trainer: Trainer, rounds: Rounds) -> None:
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
         if rounds.counters.rounds == 1:
             fill(rounds.sampler, rounds.layout, rounds.layout.capacity, 500)
-        elif rounds.counters.rounds == 4:
-            seconds, updates = time.perf_counter() - self.started, rounds.counters.updates - self.updates
-            TimeUpdates.milliseconds, trainer.should_stop = 1e3 * seconds / updates, True
-        self.started, self.updates = time.perf_counter(), rounds.counters.updates
 
 
-def r2d2_update_milliseconds(updates: int, batch_size: int) -> float:
-    """Sampling, both unrolls of 121 frames, the optimiser step and the new priorities."""
-    settings = {
-        "data.num_envs": 1,
-        "data.capacity": 1000 * updates,
-        "data.warmup_fraction": 0,
-        "score.source": "training",
-    }
-    settings |= {"data.updates_per_step": updates, "model.batch_size": batch_size}
-    with tempfile.TemporaryDirectory() as out:
-        timer = {"trainer.callbacks": [f"{__name__}.TimeUpdates"], "run.save_replay": False}
-        fit(resolve("r2d2/atari", settings | timer), out)
-    return TimeUpdates.milliseconds
+def update_milliseconds(config: str, settings: dict, updates: int) -> float:
+    """On a replay of noise, in the fourth round, which is nearly all updates. Those before it compile and capture."""
+    pace = {"data.num_envs": 1, "data.round_steps": 1, "data.updates_per_step": updates, "data.warmup_fraction": 0}
+    span = timed(config, pace | settings, 1, 3, (FillsAtOnce, {}))
+    return 1e3 * span.seconds / span.updates
+
+
+def rows(tier: str, smoke: bool) -> Iterator[dict]:
+    if tier != "cpu":
+        return
+    yield row("Atari replay", [call("replay_speed.atari_bytes_per_step")], "bytes a step", at_most=7500)
+    sizes, repeats = ((1000, 10_000), 1) if smoke else ((100_000, 10_000_000), 7)
+    logarithmic = round(math.log(sizes[1], sizes[0]), 2)
+    for selector in SELECTORS:
+        turns = call("replay_speed.sampling_microseconds", selector, sizes, repeats)
+        work, ratios = f"Sampling at {sizes[1]:,} rows, {selector}", list(turns[:, 1] / turns[:, 0])
+        details = "{:.0f} to {:.0f} µs a batch".format(*np.median(turns, 0))
+        yield row(work, ratios, f"× {sizes[0]:,} rows", None, logarithmic, details)
+    percent, whole_seconds = call("replay_speed.checkpoint_costs", *((1000, 1) if smoke else (710_000, 30)))
+    details = "saving every 30 s, ten times as often as the default"
+    yield row("Checkpoints with 5 GB of replay", [percent], "% of training", at_most=2, details=details)
+    yield row("A checkpoint when all 5 GB are new", [whole_seconds], "s")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from measuring import call, row
 
 from research.files import dump_yaml
 from research.records import FORMAT
@@ -66,5 +67,8 @@ def _generate(root: Path, variants: int, tasks: int, seeds: int, episodes: int) 
         (run / "summary.json").write_text(json.dumps(summary | {"seed": seed, "train_seconds": seconds}))
 
 
-if __name__ == "__main__":
-    print(measure())
+def rows(tier, smoke):
+    if tier == "cpu":
+        report = call("report_speed.measure", *((2, 2, 3, 50) if smoke else ()))
+        yield row("Report over 1,000 runs: time", [report["seconds"]], "s", at_most=60)
+        yield row("Report over 1,000 runs: memory", [report["peak_gb"]], "GB", at_most=1)

@@ -1,0 +1,198 @@
+"""What the engine costs: beside a bare loop for every method, over two ranks, and as a run grows long."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import ClassVar
+
+import gymnasium
+import psutil
+import torch
+from control_speed import WITHIN_15_PERCENT
+from language_speed import made_up_pairs, write_pairs
+from measuring import REPEATS, call, race, ratio_row, row
+from replay_speed import fill
+from stopwatch import Timed, now, watched
+
+from research.datasets.trajectories.recording import record
+from research.nets.stand_in import write_model
+from research.sources import Request
+from research.training import counters
+from research.training.config import resolve
+from research.training.rounds import RoundCallback
+from research.training.run import fit
+
+MODEL = "distilbert/distilgpt2"
+TURN_SECONDS, SETTLING_SECONDS = 1.0, 3.0
+ENDLESS = {"steps": 10**6, "data.warmup_fraction": 0, "trainer.accelerator": "cpu"}
+TEXT = {"model.pretrained": "{model}", "dataset": "{pairs}", "model.batch_size": 4, "model.top_blocks": 1}
+ANSWERS = TEXT | {"model.reward": "language_speed.vowels", "model.max_new_tokens": 4}
+AGENT = {"model.pretrained": "{model}", "model.batch_size": 4}
+CACHE = {"model.backend": {"reply_cache": "{scratch}/replies.sqlite"}}
+LAST_STAGE = {"model.buffer_failures": 16, "model.sft_updates": 0, "model.reward_model_updates": 0, "model.best_of": 1}
+LOOPS = {
+    "DQN": ("dqn/cartpole", {}),
+    "R2D2": ("r2d2/memory", {}),
+    "PPO": ("ppo/cartpole", {}),
+    "DreamerV3": ("dreamer/proprio", {"env": "Pendulum-v1"}),
+    "SAC": ("sac/mujoco", {}),
+    "RLPD": ("rlpd/pendulum", {"dataset": "{episodes}"}),
+    "BC": ("bc/pendulum", {"dataset": "{episodes}"}),
+    "IQL": ("iql/pendulum", {"dataset": "{episodes}"}),
+    "CQL": ("cql/pendulum", {"dataset": "{episodes}", "data.round_steps": 20}),
+    "SFT": ("sft/file", TEXT),
+    "RewardModel": ("reward_model/file", TEXT),
+    "DPO": ("dpo/file", TEXT | {"model.cache_dir": "{scratch}"}),
+    "RLHF": ("rlhf/file", ANSWERS | {"model.round_prompts": 4, "model.epochs": 1}),
+    "GRPO": ("grpo/file", ANSWERS | {"model.round_prompts": 1, "model.group_size": 4}),
+    "LoggedPolicyGradient": ("logged_policy_gradient/lookup", AGENT),
+    "Retroformer": ("retroformer/questions", AGENT | CACHE | LAST_STAGE | {"model.round_prompts": 4}),
+    "OPRO": ("opro/linear", CACHE | {"model.pretrained": "{model}", "model.max_new_tokens": 4}),
+    "AgentGraph": ("agent_graph/adversaries", CACHE),
+}
+
+
+def bare_rounds(rounds, schedule):
+    """The method's own hooks, source and sampler in a plain loop, eagerly. `schedule` has each round's updates."""
+    method, source, sampler, trainer, counted = (
+        getattr(rounds, name) for name in ("method", "source", "sampler", "trainer", "counters")
+    )
+    for updates in schedule:
+        for chunk in source.collect(Request(rounds.pacing.round_steps, counted.progress, counted.updates)):
+            sampler.add(chunk)
+        if (report := source.report()) is not None:
+            source.merge([report])
+        if updates:
+            sampler.begin_round()
+        for _ in range(updates):
+            sampler.between_updates(counted.updates)
+            batch = sampler.sample(method.progress)
+            batch.phase = counted.updates % method.cycle
+            with torch.no_grad():
+                method.before_update(batch)
+            returned = method.training_step(batch, counted.updates)
+            outputs = returned if isinstance(returned, dict) else {"loss": returned}
+            if outputs.get("loss") is not None:
+                trainer.optimizers[0].zero_grad()
+                outputs["loss"].backward()
+                method.configure_gradient_clipping(trainer.optimizers[0])
+                trainer.optimizers[0].step()
+            sampler.write_back(batch, outputs)
+            counted.updates += 1
+            counters.count_update(trainer)
+            with torch.no_grad():
+                method.track([outputs])
+                method.after_update()
+        method.after_round()
+
+
+class BesideBareLoop(RoundCallback):
+    """The engine runs for `seconds`, then a bare loop makes as many rounds and updates, and so on in turns."""
+
+    only_observes = True
+    speeds: ClassVar[list[tuple[float, float]]] = []  # in updates a second
+
+    def __init__(self, seconds: float, turns: int) -> None:
+        self.seconds, self.turns = seconds, turns
+        self.schedule, self.updates, self.first_update_at, self.started = [], 0, None, None
+
+    def on_round_end(self, trainer, rounds):
+        made, self.updates = rounds.counters.updates - self.updates, rounds.counters.updates
+        if self.started is None:  # the first updates set things up, and record the tape
+            self.first_update_at = self.first_update_at or (made and now())
+            waited = self.updates > 2 and now() - self.first_update_at > min(SETTLING_SECONDS, 3 * self.seconds)
+            self.started = now() if waited or self.updates > 6 * rounds.method.cycle else None
+            return
+        self.schedule.append(made)
+        if (ended := now()) - self.started > self.seconds and (updates := sum(self.schedule)):
+            bare_rounds(rounds, self.schedule)
+            self.speeds.append((updates / (ended - self.started), updates / (now() - ended)))
+            if len(self.speeds) == self.turns:
+                raise Timed
+            self.schedule, self.updates, self.started = [], rounds.counters.updates, now()
+
+
+def beside_bare_loop(name, places, seconds, turns):
+    config, settings = LOOPS[name]
+    text = json.dumps(settings)
+    for key, place in places.items():
+        text = text.replace(f"{{{key}}}", json.dumps(place)[1:-1])
+    watched(config, ENDLESS | json.loads(text), (BesideBareLoop, {"seconds": seconds, "turns": turns}))
+    return BesideBareLoop.speeds
+
+
+def stand_in_data(scratch, smoke):
+    env = gymnasium.make("Pendulum-v1")
+    record(lambda _: env.action_space.sample(), env, Path(scratch, "episodes"), episodes=20)
+    places = {"scratch": scratch, "episodes": str(Path(scratch, "episodes"))}
+    places["pairs"] = write_pairs(scratch, made_up_pairs(64, 12))
+    return places | {"model": write_model(Path(scratch, "model")) if smoke else MODEL}
+
+
+def updates_a_second(steps, ranks, fast):
+    settings = {"steps": steps, "trainer.accelerator": "cpu", "trainer.devices": ranks, "data.fast": fast}
+    with tempfile.TemporaryDirectory() as out:
+        summary = fit(resolve("ppo/mujoco", settings | {"data.round_steps": 2048 // ranks}), out)
+    return summary["updates"] / summary["train_seconds"]
+
+
+class Memory(RoundCallback):
+    only_observes = True
+    resident_gb: ClassVar[dict[int, float]] = {}  # by the tenths of the budget used
+
+    def on_round_end(self, trainer, rounds):
+        if (tenths := 10 * rounds.used // rounds.pacing.budget) not in self.resident_gb:
+            self.resident_gb[tenths] = psutil.Process().memory_info().rss / 1e9
+        if rounds.finished:
+            raise Timed
+
+
+def memory_by_tenths(steps):
+    watched("r2d2/memory", {"steps": steps, "trainer.accelerator": "cpu", "run.checkpoint_seconds": 5}, (Memory, {}))
+    return Memory.resident_gb
+
+
+class FillsReplay(RoundCallback):
+    """Times some rounds with replay nearly empty, then fills it and times as many again."""
+
+    only_observes = True
+    seconds: ClassVar[list[float]] = []
+
+    def __init__(self, rounds: int) -> None:
+        self.marks = [rounds // 10, rounds // 10 + rounds, rounds // 5 + rounds, rounds // 5 + 2 * rounds]
+
+    def on_round_end(self, trainer, rounds):
+        if rounds.counters.rounds in self.marks:
+            self.seconds.append(now())
+            if len(self.seconds) == 2:
+                fill(rounds.sampler, rounds.layout, rounds.layout.capacity, rounds.layout.capacity // 100)
+            elif len(self.seconds) == 4:
+                raise Timed
+
+
+def full_over_empty(rounds):
+    settings = {"data.capacity": 1000 * rounds, "model.priorities": "proportional", "model.epsilon_start": 0.05}
+    watched("dqn/cartpole", ENDLESS | settings, (FillsReplay, {"rounds": rounds}))
+    first, second, third, fourth = FillsReplay.seconds
+    return (fourth - third) / (second - first)
+
+
+def rows(tier, smoke):
+    if tier != "cpu":
+        return
+    repeats, seconds = (1, 0) if smoke else (REPEATS, TURN_SECONDS)
+    with tempfile.TemporaryDirectory() as scratch:
+        places = call("engine_speed.stand_in_data", scratch, smoke)
+        for name in LOOPS:
+            ours, bare = zip(*call("engine_speed.beside_bare_loop", name, places, seconds, repeats), strict=True)
+            yield ratio_row(name, ours, bare, "a bare loop", WITHIN_15_PERCENT, "updates/s")
+    side, steps = "engine_speed.updates_a_second", 2048 if smoke else 6144
+    peers = {"their standard path": ((side, steps, 2, False), None), "one rank": ((side, steps, 1, True), None)}
+    yield from race("PPO on two ranks", (side, steps, 2, True), peers, repeats, "updates/s")
+    steps = 10 * (400 if smoke else resolve("r2d2/memory")["data"]["steps"])
+    resident = call("engine_speed.memory_by_tenths", steps)
+    details = f"r2d2/memory for {steps:,} steps: {resident[1]:.3f} GB, then {resident[10]:.3f} GB"
+    work = "Memory after ten times the usual run"
+    yield row(work, [resident[10] / resident[1]], "× that after one", at_most=1.05, details=details)
+    ratios = [call("engine_speed.full_over_empty", 20 if smoke else 1000) for _ in range(repeats)]
+    yield row("Time per step with 1,000,000 prioritized rows", ratios, "× nearly empty", at_most=1.1)
