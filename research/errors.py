@@ -65,6 +65,12 @@ def check_positive(**values: float | None) -> None:
             raise InputError(f"{name} must be above 0, not {value}.")
 
 
+def check_format(owner: object, found: object, newest: int) -> None:
+    """Refuse a stored format's version that this release cannot read."""
+    if type(found) is not int or not 1 <= found <= newest:
+        raise InputError(f"{owner} has format {found!r}, and this version reads up to {newest}. Upgrade it.")
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from research.errors import InputError, check_choice, check_range
+from research.errors import check_choice, check_format, check_range
 
 FORMAT = 1
 """The version of a run's folder: its config, summary, tables and checkpoints."""
@@ -51,11 +51,6 @@ class Score:
         return float(values[-max(count, 1) :].mean())
 
 
-def check_format(owner: object, found: object, newest: int = FORMAT) -> None:
-    if not isinstance(found, int) or found > newest:
-        raise InputError(f"{owner} has format {found}, and this version reads up to {newest}. Upgrade it.")
-
-
 def read_summary(run: Path) -> dict[str, Any] | None:
     """None unless the folder holds one of our runs."""
     try:
@@ -64,7 +59,7 @@ def read_summary(run: Path) -> dict[str, Any] | None:
         return None
     if not (isinstance(summary, dict) and {"format", "status", "env_steps", "updates"} <= summary.keys()):
         return None
-    check_format(run, summary["format"])
+    check_format(run, summary["format"], FORMAT)
     return summary
 
 

@@ -57,6 +57,7 @@ def bare_rounds(rounds, schedule):
     method, source, sampler, trainer, counted = (
         getattr(rounds, name) for name in ("method", "source", "sampler", "trainer", "counters")
     )
+    logging, method.hooks.intercept_log = method.hooks.intercept_log, lambda *_: True
     for updates in schedule:
         for chunk in source.collect(Request(rounds.pacing.round_steps, counted.progress, counted.updates)):
             sampler.add(chunk)
@@ -84,6 +85,7 @@ def bare_rounds(rounds, schedule):
                 method.track([outputs])
                 method.after_update()
         method.after_round()
+    method.hooks.intercept_log = logging
 
 
 class BesideBareLoop(RoundCallback):

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from research.errors import InputError
+from research.errors import InputError, check_format
 from research.files import atomic_write
-from research.records import check_format
 from research.replay.ring import Ring
 from research.replay.sampler import Sampler
 

@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import yaml
 from jsonargparse import ArgumentError, Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from research import imports
 from research.envs import EnvConfig, protocols
-from research.errors import InputError, check_choice, check_positive, check_range, unknown
-from research.files import parse_yaml, read_yaml, shipped
+from research.errors import InputError, check_choice, check_format, check_positive, check_range, unknown
+from research.files import read_yaml, shipped
 from research.methods import Method
 from research.overrides import FREE_KEYS, Typed, changed_settings, find_config, flatten, full_key, set_value
-from research.records import FORMAT, Score, check_format
+from research.records import FORMAT, Score
 from research.training.datamodule import ReplayDataModule
 
 Config = dict[str, Any]
@@ -143,7 +144,7 @@ def _normalise(raw: Config) -> Config:
         raw["data"]["env"] = {"id": raw["data"]["env"]}
     if not isinstance(raw["data"].get("env") or {}, dict) or not isinstance(raw.get("python_path", []), list):
         raise InputError("data.env must be an id or 'key: value' settings, and python_path a list of folders.")
-    check_format("This config", raw.get("format", FORMAT))
+    check_format("This config", raw.get("format", FORMAT), FORMAT)
     return raw
 
 
@@ -203,7 +204,7 @@ def _parse(parser: LightningArgumentParser, raw: Config, trainer_arguments: list
         parsed = parser.parse_object(raw)
         if trainer_arguments:
             parsed = parser.parse_args(trainer_arguments, namespace=parsed)
-        config = parse_yaml(parser.dump(parsed, format="yaml", skip_unset=False), "The config")
+        config = yaml.safe_load(parser.dump(parsed, format="yaml", skip_unset=False))  # ours reads text 1e3 as 1000
     except (ArgumentError, TypeError, ValueError) as error:
         raise _explain(error, parser, raw) from error
     config["model"].setdefault("init_args", {})

@@ -11,9 +11,9 @@ from lightning import Callback, Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy
 
 from research import generators, ranks, sharding
-from research.errors import InputError
+from research.errors import InputError, check_format
 from research.methods import Method
-from research.records import FORMAT, check_format
+from research.records import FORMAT
 from research.replay.archive import Archive
 from research.replay.store import Layout
 from research.rows import Columns
@@ -112,7 +112,7 @@ class Rounds:
         self.sampler.attach(self.layout, method.initial_priority if method.defines("initial_priority") else None)
         self.source.attach(self.sampler)
         if saved:
-            check_format("The checkpoint", saved["format"])
+            check_format("The checkpoint", saved["format"], FORMAT)
             if saved["dataset"] != self._fingerprint:
                 raise InputError("The dataset has changed since this run began. Restore it, or start a new run.")
             self.counters = Counters(**saved["counters"])
