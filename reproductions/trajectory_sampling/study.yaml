@@ -14,7 +14,7 @@ tiers:
       uniform: {}
       proportional: {data.dataset_options: {stratify: task, size_exponent: 1}}
       stratified: {data.dataset_options: {stratify: task}}
-      curriculum: {data.dataset_options: {stratify: task, curriculum: {by: length, until: 0.25}}}
+      curriculum: {data.dataset_options: {stratify: task, curriculum: {by: length, until_fraction: 0.25}}}
   paper:
     cost: 260 core-hours (estimated), and your own copy of the collection
     device: cpu  # the time goes into reading files
@@ -38,4 +38,4 @@ tiers:
       uniform: {data.dataset_options: {cameras: []}}
       proportional: {data.dataset_options: {cameras: [], stratify: embodiment, size_exponent: 1}}
       stratified: {data.dataset_options: {cameras: [], stratify: embodiment}}
-      curriculum: {data.dataset_options: {cameras: [], stratify: embodiment, curriculum: {by: length, until: 0.25}}}
+      curriculum: {data.dataset_options: {cameras: [], stratify: embodiment, curriculum: {by: length, until_fraction: 0.25}}}

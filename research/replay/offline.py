@@ -32,10 +32,9 @@ class Offline(Sampler):
 
     uses_numpy_on_cpu = True  # its calls cost less than torch's; without it, a CPU takes a GPU's route
 
-    def __init__(self, window: Window, batch_size: int, needs_rewards: bool = True, trained_steps: int = 1) -> None:
+    def __init__(self, window: Window, batch_size: int, needs_rewards: bool = True) -> None:
         check_range(1, batch_size=batch_size)
         self.window, self.batch_size, self.needs_rewards = window, batch_size, needs_rewards
-        self.trained_steps = trained_steps
 
     def attach(self, layout: Layout, initial_priority: Scorer | None = None) -> None:
         dataset = layout.dataset
@@ -57,8 +56,10 @@ class Offline(Sampler):
             if layout.storage.device != HOST or not self.uses_numpy_on_cpu:
                 self._move_to(layout.storage.device)
         self._weight = torch.ones(size, device=self._device)
-        self._block: Any = None
-        self._cells: dict[str, Any] = {}
+        self._block: Any = None  # of draws
+        self._planned: dict[str, Any] = {}  # the cells of these of its batches
+        self._planned_batches = range(0)
+        self._cells: dict[str, Any] = {}  # those of the next batch
         self._progress: Tensor | None = None
         self._is_prepared = False
 
@@ -98,13 +99,10 @@ class Offline(Sampler):
         return Batch({name: torch.from_numpy(values) for name, values in rows.items()}, self._weight)
 
     def _advance(self, progress: Tensor) -> None:
-        block, row = self.draws.advance(float(progress) if self.draws.follows_progress else 0.0)
-        if block is not self._block:
-            self._block, self._first_batch = block, 0
-            self._planned: dict[str, Any] = {"row": []}
-        if row - self._first_batch >= len(self._planned["row"]):
-            self._plan(row)
-        cells = {name: values[row - self._first_batch] for name, values in self._planned.items()}
+        block, number = self.draws.advance(float(progress) if self.draws.follows_progress else 0.0)
+        if block is not self._block or number not in self._planned_batches:
+            self._plan(block, number)
+        cells = {name: values[number - self._planned_batches.start] for name, values in self._planned.items()}
         if not self._columns:
             self._cells = cells
         elif not self._cells:
@@ -113,12 +111,11 @@ class Offline(Sampler):
             for name, values in cells.items():
                 self._cells[name].copy_(values)  # in place, where a captured graph reads them
 
-    def _plan(self, row: int) -> None:
+    def _plan(self, block: Any, first: int) -> None:
         """Long windows have many cells, so fewer of their batches are worked out at once."""
-        batches = slice(row, row + math.ceil(2 * self.draws.block_batches / (self.window.prefix + self.window.length)))
-        cells = self.windows.cells(*(each[batches, self._items] for each in self._block))
-        self._first_batch = row
-        self._planned = cells
+        stop = first + math.ceil(2 * self.draws.block_batches / (self.window.prefix + self.window.length))
+        cells = self.windows.cells(*(each[first:stop, self._items] for each in block))
+        self._block, self._planned, self._planned_batches = block, cells, range(first, stop)
         if self._columns:
             self._planned = {name: torch.from_numpy(values).to(self._device) for name, values in cells.items()}
 

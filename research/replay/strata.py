@@ -20,30 +20,31 @@ class Curriculum:
     Args:
         by: The numeric episode field that measures difficulty, such as `length`, `return` or one of your own.
         descending: The largest values are the easiest.
-        start: The share of episodes admitted at first.
+        start_share: The share of episodes admitted at first.
         stages: In how many steps the rest follow.
-        until: The share of the budget after which all are admitted.
+        until_fraction: The share of the budget after which all are admitted.
         metric: Pace by performance instead: one stage for each evaluation in which this is `above` or `below` a value.
     """
 
     by: str = "length"
     descending: bool = False
-    start: float = 0.2
+    start_share: float = 0.2
     stages: int = 10
-    until: float = 0.5
+    until_fraction: float = 0.5
     metric: str | None = None
     above: float | None = None
     below: float | None = None
 
     def __post_init__(self) -> None:
-        check_positive(**{"curriculum.start": self.start, "curriculum.until": self.until})
-        check_range(0, 1, **{"curriculum.start": self.start, "curriculum.until": self.until})
+        shares = {"curriculum.start_share": self.start_share, "curriculum.until_fraction": self.until_fraction}
+        check_positive(**shares)
+        check_range(0, 1, **shares)
         check_range(1, 10_000, **{"curriculum.stages": self.stages})
         if (self.above is not None) + (self.below is not None) != (self.metric is not None):
             raise InputError("A curriculum paced by performance needs a `metric`, and one of `above` and `below`.")
 
     def stage_at(self, progress: float) -> int:
-        return min(self.stages, math.floor(progress / self.until * self.stages + 1e-5))  # progress is a float32
+        return min(self.stages, math.floor(progress / self.until_fraction * self.stages + 1e-5))  # it is a float32
 
     def is_passed(self, metrics: Mapping[str, Any]) -> bool:
         if self.metric is None:
@@ -54,7 +55,7 @@ class Curriculum:
         return bool(value >= self.above if self.above is not None else value <= self.below)
 
     def admitted_share(self, stage: int) -> float:
-        return self.start + (1 - self.start) * stage / self.stages
+        return self.start_share + (1 - self.start_share) * stage / self.stages
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _binned(name: str, values: np.ndarray, bins: int) -> np.ndarray:
     """Measurements as the number of their quantile, from 0. Other whole numbers are taken for ids."""
     if values.dtype.kind not in "iuf" or len(np.unique(values)) <= bins:
         return values
-    if name not in ("length", "return") and (values == np.round(values)).all():
+    if name not in ("length", "return") and np.array_equal(values, np.round(values), equal_nan=True):
         return values
     edges = np.nanquantile(values, np.arange(1, bins) / bins)
     return np.where(np.isnan(values), -1, np.searchsorted(edges, values))

@@ -26,7 +26,6 @@ import research
 from research import cli
 from research.datasets import open_dataset
 from research.datasets.trajectories.recording import record
-from research.datasets.trajectories.scores import normalised_score
 from research.errors import InputError
 from support import train
 
@@ -129,7 +128,7 @@ def test_scores_are_normalised_only_by_references():
         open_dataset("toy-v0").normalised_score(80)
     edit_json(METADATA, ref_min_score=-20, ref_max_score=180)
     assert open_dataset("toy-v0").normalised_score(80) == 50
-    assert normalised_score(3234.3, "hopper-medium-v2") == pytest.approx(100)
+    assert open_dataset("toy-v0").describe()["score"]["normalised"] == pytest.approx((104 / 3 + 20) / 2)
 
 
 def test_minari_opens_a_recorded_run_and_its_environment_repeats_it(capsys):

@@ -21,7 +21,7 @@ from research.replay.ring import Storage
 from research.replay.store import Layout
 
 quickly = settings(max_examples=20, derandomize=True, deadline=None, database=None)
-CURRICULUM = {"by": "length", "start": 0.25, "stages": 3, "until": 0.75}
+CURRICULUM = {"by": "length", "start_share": 0.25, "stages": 3, "until_fraction": 0.75}
 
 
 @pytest.fixture(autouse=True)
@@ -111,6 +111,12 @@ def test_strata_combine_fields_and_cut_measurements_into_quantiles():
     assert list(Counter((number >= 8, number % 2) for number, _ in draw(sampler)).values()) == [3] * 4
     sampler = offline(imbalanced(stratify="length", bins=2, shares={0: 0}), 12)
     assert drawn_episodes(sampler) == {3, 4, 5, 6, 7, 11}  # those above the median of 3.5 steps
+
+
+def test_ids_stay_strata_of_their_own_when_an_episode_lacks_one():
+    episodes = [episode(number, number + 1, scene=number) for number in range(5)] + [episode(5, 1)]
+    sampler = offline(from_episodes(episodes, stratify="scene", bins=2), 12)
+    assert Counter(number for number, _ in draw(sampler)) == dict.fromkeys(range(6), 2)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from research.datasets.trajectories.fields import Fields
 from research.datasets.trajectories.options import Options, listed
 from research.datasets.trajectories.reader import Reader, step_bytes
 from research.datasets.trajectories.rows import Rows
-from research.datasets.trajectories.scores import normalised_score
 from research.datasets.trajectories.survey import Survey
 from research.errors import InputError, check_choice, unknown
 from research.replay.episodic import Arrays, EpisodicDataset
@@ -185,9 +184,10 @@ class Trajectories(EpisodicDataset):
         return described(self.surveys, self.fields, self.chosen, self.dropped)
 
     def normalised_score(self, episode_return: float) -> float:
-        """By the dataset's own reference scores, from 0 to 100."""
-        references = {each.references for each in self.readers}
-        return normalised_score(episode_return, references.pop() if len(references) == 1 else None)
+        """By the dataset's own reference scores, on which a random policy has 0 and an expert 100."""
+        if len({each.references for each in self.readers}) > 1:
+            raise InputError("These datasets have different reference scores, so returns cannot be normalised.")
+        return self.readers[0].normalised_score(episode_return)
 
 
 def _weights(given: Any, names: list[str]) -> dict[str, float] | None:

@@ -10,7 +10,6 @@ from gymnasium import Space, spaces
 from research.datasets.trajectories.conversion import inferred_actions
 from research.datasets.trajectories.fields import Fields, outcomes
 from research.datasets.trajectories.reader import leaves
-from research.datasets.trajectories.scores import normalised_score
 from research.datasets.trajectories.survey import Survey
 
 
@@ -38,8 +37,8 @@ def described(
         "lengths": _spread(lengths),
         "returns": _spread(returns) if len(returns) else None,
     }
-    if len(readers) == 1 and (references := readers[0].references) and references[0] < references[1]:
-        found["score"] = {"normalised": normalised_score(float(returns.mean()), references), "references": references}
+    if len(readers) == 1 and (references := readers[0].references):
+        found["score"] = {"normalised": readers[0].normalised_score(float(returns.mean())), "references": references}
     found["outcomes"] = _counted(np.concatenate([outcomes(each) for each in surveys])[pieces][seen])
     for name, plural in (("task", "tasks"), ("embodiment", "embodiments")):
         values = [np.full(len(each.seen), None) if (own := each.found(name)) is None else own for each in surveys]
@@ -52,7 +51,7 @@ def described(
     if count := int(unfinished[chosen].sum()):
         found["last_steps"] = f"{count:,} have no next observation: BC uses them, and methods that learn values do not"
     found |= {name: value for name, value in readers[0].details.items() if value and len(readers) == 1}
-    found["dropped"] = dict(sum((each.dropped for each in readers), Counter(dropped)) + Counter())
+    found["dropped"] = dict(sum((each.dropped for each in readers), Counter(dropped)))  # sums drop counts of 0
     notes = [(each.path, note) for each in readers for note in dict.fromkeys([*each.warnings, each.caveat]) if note]
     found["warnings"] = [note if len(readers) == 1 else f"{path}: {note}" for path, note in notes]
     return found

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from research.datasets.trajectories import flat_hdf5, minari_folder
+from research.datasets.trajectories.files import head, refuse_pointer
 from research.datasets.trajectories.lerobot import LeRobotReader
 from research.datasets.trajectories.options import Reading
-from research.datasets.trajectories.reader import Reader, head, refuse_pointer
+from research.datasets.trajectories.reader import Reader
 from research.errors import InputError
 
 MAX_FOLDER_DEPTH = 4

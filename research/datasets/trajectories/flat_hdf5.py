@@ -1,7 +1,6 @@
 """Flat HDF5 files in D4RL's manner: one long array of each quantity, with flags where episodes end."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from research.datasets.trajectories.files import reading, refuse_outside_links
 from research.datasets.trajectories.reader import (
     RUN_BYTES,
     Key,
@@ -18,7 +18,6 @@ from research.datasets.trajectories.reader import (
     inferred_space,
     leaves,
     one_per_step,
-    reading,
     runs_within,
     step_bytes,
 )
@@ -29,29 +28,6 @@ SUFFIXES = (".h5", ".hdf5", ".hdf")
 TERMINALS = ("terminals", "terminations")
 TIMEOUTS = ("timeouts", "truncations", "episode_terminals")
 MAX_STEPS = 2_000_000_000
-
-
-def refuse_outside_links(group: Any, path: Path) -> None:
-    """HDF5 lets a name stand for data in any other file, which may in turn name a third, so none is followed."""
-    h5py = import_extra("h5py", "data")  # its low level is ten times as quick at looking
-
-    def leaves_file(name: bytes, kind: int) -> bool:
-        if kind == h5py.h5l.TYPE_EXTERNAL:
-            return True
-        member = h5py.h5o.open(group.id, name)
-        if kind == h5py.h5l.TYPE_SOFT and h5py.h5f.get_name(member) != h5py.h5f.get_name(group.id):
-            return True
-        if not isinstance(member, h5py.h5d.DatasetID):
-            return False
-        layout = member.get_create_plist()
-        return layout.get_external_count() > 0 or layout.get_layout() == h5py.h5d.VIRTUAL
-
-    links: list[tuple[bytes, int]] = []
-    group.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
-    for name, kind in links:
-        if leaves_file(name, kind):
-            member = f"{group.name}/{os.fsdecode(name)}".lstrip("/")
-            raise InputError(f"{path}: {member} refers to another file, which is not followed. Copy the data in.")
 
 
 class FlatReader(Reader):

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from research.datasets.trajectories import video
+from research.datasets.trajectories.files import read_json, reading
 from research.datasets.trajectories.lerobot_index import VALIDITY_LABELS, Template, index_v2, index_v3, read_tasks
 from research.datasets.trajectories.options import Reading, listed
 from research.datasets.trajectories.parquet import Scratch, as_array, open_table
@@ -19,8 +21,6 @@ from research.datasets.trajectories.reader import (
     field_array,
     inferred_space,
     one_per_step,
-    read_json,
-    reading,
 )
 from research.errors import InputError, check_choice, import_extra
 from research.replay.episodic import Arrays
@@ -101,8 +101,8 @@ class LeRobotReader(Reader):
         self._needed = list(dict.fromkeys([*needed, *filter(None, [self._reward])]))
         scalars = [each.name for each in schema if each.name in numeric and not each.type.num_fields]
         extras = ("timestamp", "next.done", "next.success", "task_index", *scalars, *self._annotations)
-        self._optional = [name for name in dict.fromkeys(extras) if name in numeric and name not in self._needed]
-        self._optional = [name for name in self._optional if name not in ("frame_index", "index", "episode_index")]
+        left_out = {*self._needed, "frame_index", "index", "episode_index"}
+        self._optional = [name for name in dict.fromkeys(extras) if name in numeric and name not in left_out]
         if "next.done" in numeric and "next.success" not in numeric and self._options.done_is_terminal is None:
             self.caveat = (
                 "next.done does not tell success from a timeout, and is taken as terminal. "
@@ -314,7 +314,7 @@ class LeRobotReader(Reader):
 
     def _pictures(self, episode: int, column: str, start: int, stop: int, size: tuple[int, int] | None) -> np.ndarray:
         """Images that the table itself holds, encoded. Those that it only names by path are not followed."""
-        images, offset = import_extra("PIL.Image", "data"), self._index.offset[episode]
+        offset = self._index.offset[episode]
         with reading(self.file_of(episode), self.ids[episode]), open_table(self.file_of(episode)) as file:
             bounds = np.cumsum([0, *(file.metadata.row_group(each).num_rows for each in range(file.num_row_groups))])
             low, high = np.searchsorted(bounds, [offset + start, offset + stop - 1], "right") - 1
@@ -322,7 +322,7 @@ class LeRobotReader(Reader):
             encoded = [each["bytes"] for each in cells.slice(offset + start - bounds[low], stop - start).to_pylist()]
             if None in encoded:
                 raise InputError(f"{self.place(episode)}: {column} names image files, in place of holding the images.")
-            decoded = [images.open(io.BytesIO(each), formats=["PNG", "JPEG"]).convert("RGB") for each in encoded]
+            decoded = [Image.open(io.BytesIO(each), formats=["PNG", "JPEG"]).convert("RGB") for each in encoded]
             return np.stack([np.asarray(each.resize(size[::-1]) if size else each) for each in decoded])
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from research.datasets.trajectories.arrays import episode_steps, joined
-from research.datasets.trajectories.flat_hdf5 import refuse_outside_links
-from research.datasets.trajectories.reader import Reader, Steps, leaves, read_json, reading, runs_within, step_bytes
+from research.datasets.trajectories.files import read_json, reading, refuse_outside_links
+from research.datasets.trajectories.reader import Reader, Steps, leaves, runs_within, step_bytes
 from research.errors import InputError, import_extra
 
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -45,8 +45,9 @@ class MinariReader(Reader):
             self._storage = storage.read(path)
             self.details = {"id": metadata.get("dataset_id"), "storage": metadata["data_format"]}
             self.details["environment"] = json.loads(metadata.get("env_spec") or "{}").get("id")
-            if None not in (references := (metadata.get("ref_min_score"), metadata.get("ref_max_score"))):
-                self.references = (float(metadata["ref_min_score"]), float(references[1] or 0))
+            low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+            if low is not None and high is not None and float(low) < float(high):
+                self.references = (float(low), float(high))
         self.observation_space = self._without_text(self._storage.observation_space)
         self.action_space, self._keys = self._storage.action_space, list(leaves(self.observation_space))
         lengths = dict(sorted((self._list_hdf5() if self._is_hdf5 else self._list_folders()).items()))

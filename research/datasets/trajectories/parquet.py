@@ -53,15 +53,16 @@ class Scratch:
     def put(self, key: int, columns: Arrays) -> None:
         try:
             if self._file is None or self._process != os.getpid():
-                self._file, self._process, self._places = tempfile.TemporaryFile(), os.getpid(), {}  # noqa: SIM115
+                # Unbuffered, or a forked worker that closed its copy would move the parent's position.
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                self._process, self._places = os.getpid(), {}
             places = {}
             for name, values in columns.items():
-                places[name] = (self._file.tell(), values.dtype, values.shape[1:])
-                self._file.write(np.ascontiguousarray(values).data)
-            self._file.flush()
+                places[name] = (self._file.seek(0, os.SEEK_END), values.dtype, values.shape[1:])
+                values.tofile(self._file)
         except OSError as error:
             raise InputError(
-                f"Reading lazily needs scratch space in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR."
+                f"Reading lazily needs scratch space in {tempfile.gettempdir()}: {error.strerror or error}. Set TMPDIR."
             ) from error
         self._places[key] = places
 
@@ -70,6 +71,7 @@ class Scratch:
         columns = {}
         for name, (offset, dtype, shape) in self._places[key].items():
             size = dtype.itemsize * math.prod(shape)
-            raw = os.pread(self._file.fileno(), (stop - start) * size, offset + start * size)
+            self._file.seek(offset + start * size)
+            raw = self._file.read((stop - start) * size)
             columns[name] = np.frombuffer(raw, dtype).reshape(stop - start, *shape)
         return columns

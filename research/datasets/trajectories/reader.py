@@ -1,29 +1,24 @@
-"""What every format's reader gives, and the care with files that they share."""
+"""What every format's reader gives, and the arrays and spaces that it is made of."""
 
-import json
 import logging
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from research.errors import InputError
-from research.files import read_text
 
 log = logging.getLogger(__name__)
 
 Key = tuple[Any, ...]
 """Where an array lies in a nested observation. A plain observation's key is ()."""
 
-LFS_POINTER = b"version https://git-lfs"
-MAX_METADATA_BYTES = 1_000_000_000
 MAX_DEPTH = 16  # of nested observations
 MAX_WARNINGS = 10  # from one dataset
 RUN_BYTES = 64_000_000  # read at once, where a format leaves the choice
@@ -90,6 +85,12 @@ class Reader(ABC):
         """Whether that changed the episodes."""
         return False
 
+    def normalised_score(self, episode_return: float) -> float:
+        if self.references is None:
+            raise InputError(f"{self.path} has no reference scores, so its returns cannot be normalised.")
+        low, high = self.references
+        return 100 * (episode_return - low) / (high - low)
+
     def file_of(self, episode: int) -> Path:
         return self.path
 
@@ -105,78 +106,6 @@ class Reader(ABC):
         for name, count in found.items():
             if metadata.get(name, count) != count:
                 self.warn(f"The metadata says that {name} is {metadata[name]}, but the files hold {count}.")
-
-
-@contextmanager
-def reading(path: Path, episode: int | None = None) -> Iterator[None]:
-    """Turn whatever a library raises over a damaged file into an error that names it."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        place = str(path) if episode is None else f"{path}, episode {episode}"
-        refuse_pointer(path, place)
-        cause = (str(error).strip().splitlines() or [""])[0][:300]
-        if isinstance(error, FileNotFoundError | PermissionError):
-            raise InputError(f"{place}: cannot be read: {error.strerror or cause}") from error
-        raise InputError(f"{place}: the file is truncated or damaged ({type(error).__name__}: {cause}).") from error
-
-
-def refuse_pointer(path: Path, place: str | None = None) -> None:
-    if head(path, len(LFS_POINTER)) == LFS_POINTER:
-        raise InputError(f"{place or path}: this is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.")
-
-
-def head(path: Path, size: int) -> bytes:
-    if not path.is_file():
-        return b""
-    try:
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def stays_inside(relative: str, origin: Path) -> str:
-    """Symbolic links are followed, since the Hugging Face cache is made of them, but metadata gets no such trust."""
-    path = PureWindowsPath(relative)  # it knows both kinds of slash
-    if path.anchor or ".." in path.parts:
-        raise InputError(f"{origin} names the path {relative!r}, which leaves the dataset's folder.")
-    return relative
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    refuse_pointer(path)
-    return _object(read_text(path, MAX_METADATA_BYTES), path, 1)
-
-
-def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
-    refuse_pointer(path)
-    for number, line in enumerate(read_text(path, MAX_METADATA_BYTES).split("\n"), 1):
-        if line := line.strip().lstrip("\ufeff"):
-            yield _object(line, path, number)
-
-
-def _number(text: str) -> int | float:
-    """Some tools write every number with a point."""
-    value = float(text)
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-
-DECODER = json.JSONDecoder(parse_float=_number)
-
-
-def _object(text: str, path: Path, line: int) -> dict[str, Any]:
-    try:
-        content = DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {line + error.lineno - 1}: broken or truncated JSON: {error.msg}.") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path}, line {line}: the JSON is nested too deeply, or holds an endless number.") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path}, line {line}: expected a JSON object, in braces.")
-    return content
 
 
 def leaves(tree: Any, key: Key = ()) -> dict[Key, Any]:
