@@ -61,8 +61,8 @@ class Answer(Probe):
             return float(action == self.cue)
         if self.actions == "multi_discrete":
             return float(np.mean(action == np.array([self.cue, self.cue % 2])))
-        corner = np.array(divmod(self.cue, 2)) - 0.5
-        return float(np.exp(-3 * np.mean((action - corner) ** 2)))
+        signs = 2 * np.array(divmod(self.cue, 2)) - 1  # overshooting costs nothing, since noisy policies are clipped
+        return float(np.mean(np.clip(0.5 + action * signs, 0, 1)))
 
 
 class Ending(Probe):

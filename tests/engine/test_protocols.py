@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from research import cli
 from research.envs import EnvConfig, make_envs, make_single, snapshots
@@ -88,8 +89,5 @@ def test_frames_agent_steps_and_replayed_steps_are_told_apart():
     train("dreamer", "run", **atari, data__replay_ratio=2, data__round_steps=1)
     counts = [summary("run")[name] for name in ("env_steps", "frames", "updates", "replayed_steps")]
     assert counts == [80, 320, 4, 64]
-    assert make_envs(EnvConfig("pong", protocol="atari_100k"), 1).codec.spec["observation"]["obs"]["shape"] == [
-        3,
-        64,
-        64,
-    ]
+    spec = torch.load("run/checkpoints/last.ckpt", weights_only=True)["hyper_parameters"]["spec"]
+    assert spec["observation"]["obs"]["shape"] == [3, 64, 64]

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.wrappers import vector
 
 from research.envs.locomotion.observations import scan
+from research.envs.locomotion.physics import Sensed
 from research.envs.locomotion.robot import QUADRUPED, Robot
 from research.envs.locomotion.terrain import KINDS, Terrain
 from research.errors import InputError
@@ -62,6 +63,31 @@ def test_observations_are_in_the_bases_frame_as_mujoco_has_it():
     expected = [2 * velocity[3:], velocity[:3] / 4, data.xmat[1].reshape(3, 3).T @ [0, 0, -1]]
     expected += [now.command[0] * [2, 2, 0.25], data.qpos[7:] - model.key_qpos[0, 7:], data.qvel[6:] / 20]
     np.testing.assert_allclose(observation, np.concatenate([*expected, now.action[0]]), atol=1e-5)
+
+
+def test_errors_are_from_the_command_and_the_heading_is_anticlockwise():
+    env = robots(1)
+    env.physics.qpos[0, 3:7] = 0.5**0.5, 0, 0, 0.5**0.5  # facing the world's y
+    env.physics.qvel[0, :6], env.now.command[0] = [0.4, 0.7, 0, 0, 0, 0.5], [1, 0, 2]
+    env.now.read_state(env.physics)
+    assert [env.now.heading[0], env.now.velocity_error[0], env.now.yaw_error[0]] == pytest.approx([np.pi / 2, 0.5, 1.5])
+
+
+def test_a_steps_readings_by_hand():
+    env = robots(1)
+    now, robot, ones = env.now, env.robot, np.ones((1, 12))
+    knee, foot = np.flatnonzero(~robot.is_base & ~robot.is_foot.any(1))[0], robot.is_foot[:, 2].argmax()
+    now.previous_joint_velocity, now.joint_velocity = ones, -5 * ones
+
+    def read(action, newtons):
+        forces = np.zeros((1, len(robot.geoms), 3))
+        forces[0, [knee, foot], 2] = newtons
+        now.read_step(env.physics, action * ones, Sensed(forces, np.zeros((1, 4, 3)), 3 * ones, np.zeros(1, bool)))
+        return now.previous_action[0, 0], now.collisions[0], now.foot_contact[0, 2], now.fell[0]
+
+    # A foot is in contact for one step after it was loaded.
+    assert [read(4, 2), read(5, 0.5), read(6, 0.05)] == [(0, 1, True, False), (4, 1, True, False), (5, 0, False, False)]
+    assert now.power == 12 * 3 * 2
 
 
 def test_noise_has_each_readings_own_width():
@@ -157,6 +183,23 @@ def test_a_command_is_scored_over_its_whole_period_even_after_a_fall():
     assert env.round_report()["outcomes"][:, 2] == pytest.approx([0.45, 1], abs=0.07)
 
 
+def test_slow_commands_become_a_command_to_stand():
+    speeds = np.abs(robots(200, commands={"forward": 0.4, "lateral": 0}).now.command[:, 0])
+    assert 0.2 <= speeds[speeds > 0].min() < 0.22
+    assert (speeds == 0).mean() == pytest.approx(0.5, abs=0.12)
+
+
+def test_a_lone_robot_that_is_reset_by_hand_has_whole_episodes_with_their_own_measures():
+    env = robots(1, episode_seconds=0.2)
+    for _ in range(3):
+        errors = []
+        for _ in range(10):
+            info = stand(env)[4]
+            errors.append(env.now.velocity_error[0])
+        assert info["tracking_error"] == pytest.approx(np.mean(errors))
+        env.reset()
+
+
 def test_the_heading_mode_turns_the_short_way():
     env = robots(commands={"heading": True})
     env.commands.facing[:], env.now.heading[:] = [3, 0.5], [-3, -2.5]
@@ -177,22 +220,48 @@ def test_the_scans_heights_are_those_that_mujoco_collides_with():
         assert (np.ptp(hit) > 0.1) == (kind != "flat")
 
 
+@pytest.mark.parametrize(
+    ("kind", "rise"), [("slope_up", 0.2 * 1.525), ("slope_down", -0.2 * 1.525), ("stairs_up", 0.84)]
+)
+def test_slopes_and_stairs_at_half_the_difficulty(kind, rise):
+    """1.525 m beyond the platform, on the sixth stair of 14 cm."""
+    middle, beyond = Terrain([(kind, 0.5)]).heights(0, np.array([0, 3.025]), np.zeros(2))
+    assert beyond - middle == pytest.approx(rise, abs=1e-5)
+
+
+def test_heights_are_from_the_ground_beneath():
+    env = robots(1, evaluation=True, evaluation_grid={"terrains": {"stairs_down": [0.5]}})
+    stand(env, 15)
+    assert env.now.position[0, 2] - env.now.height[0] == pytest.approx(8 * 0.14)
+    np.testing.assert_allclose(env.now.foot_height, 0, atol=0.02)
+
+
+def test_robots_are_dealt_to_terrains_by_share_and_the_clock_keeps_time():
+    env = robots(4, terrains={"flat": 6, "rough": 0, "stairs_down": 2}, terrain_levels=1, clock_hz=2.5)
+    assert [env.physics.terrain.layout[tile][0] for tile in env.physics.tile] == ["flat"] * 3 + ["stairs_down"]
+    env.steps[:] = 0
+    np.testing.assert_allclose(stand(env, 5)[0][:, 48:50], [[1, 0]] * 4, atol=1e-6)  # a quarter of a turn
+
+
 def test_the_scan_turns_with_the_robot():
     env = robots(terrains={"stairs_up": 1}, terrain_levels=1)
     env.now.position[:], env.now.heading[:] = [1.05, 0, env.robot.standing_height], [0, np.pi]
     ahead, behind = scan(env.now, env.physics).reshape(2, 17, 11)[:, :, 5]
     np.testing.assert_allclose([ahead, behind[::-1]], [[0] * 13 + [-0.05] * 3 + [-0.1]] * 2, atol=1e-6)
+    env.now.position[:, :2], env.now.heading[:] = [0, 1.05], np.pi / 2
+    np.testing.assert_allclose(scan(env.now, env.physics).reshape(2, 17, 11)[0, :, 5], ahead, atol=1e-6)
     assert env.single_observation_space.shape == (48 + 187,)
 
 
-def test_crossing_promotes_a_robot_and_going_nowhere_demotes_it():
-    env = robots(terrains={"stairs_up": 1}, terrain_levels=4, highest_start_level=0)
-    env.levels.current[:], env.now.command[:] = 2, [1, 0, 0]
-    env.physics.qpos[0, :3], env.steps[:] = [4.2, 0, 5], [1, env.episode_steps]
+def test_crossing_promotes_a_robot_and_less_than_half_of_the_commanded_distance_demotes_it():
+    env = robots(3, terrains={"stairs_up": 1}, terrain_levels=4, highest_start_level=0)
+    env.levels.current[:], env.now.command[:] = 2, [0.25, 0, 0]  # 5 m in an episode
+    env.physics.qpos[:, :3] = [4.2, 0, 5], [2.4, 0, 5], [2.6, 0, 5]
+    env.steps[:] = 1, env.episode_steps, env.episode_steps
     _, _, _, truncated, info = stand(env)
-    assert (truncated.tolist(), info["crossed"].tolist()) == ([True, True], [1, 0])
+    assert (truncated.tolist(), info["crossed"].tolist()) == ([True] * 3, [1, 0, 0])
     stand(env)
-    assert env.physics.tile.tolist() == [3, 1]
+    assert env.physics.tile.tolist() == [3, 1, 2]
     assert env.merge_reports([env.round_report()])["curriculum/terrain_level"] == 2
 
 
@@ -205,6 +274,12 @@ def test_a_users_robot_with_motors_in_another_order_reaches_its_targets():
     for _ in range(60):
         env.step(action)
     np.testing.assert_allclose(env.now.joint_angle, env.robot.default_pose + action / 4, atol=0.01)
+
+
+def test_a_files_own_ground_and_scenery_are_left_out():
+    scene = '<geom type="plane" size="9 9 1"/><body pos="0 0 -1"><geom type="box" size="9 9 1.2" contype="1"/></body>'
+    Path("scene.xml").write_text(QUADRUPED.read_text().replace("<worldbody>", f"<worldbody>{scene}"))
+    np.testing.assert_array_equal(wander(robots(robot={"mjcf": "scene.xml"}), 2), wander(robots(), 2))
 
 
 @pytest.mark.parametrize(

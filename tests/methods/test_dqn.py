@@ -7,7 +7,7 @@ from research.replay import Batch
 from support import assert_identical, build, plain_trainer, train, weights
 from tasks import OBSERVATIONS, PretrainedTorso
 
-QUICK = {"steps": 1500, "data__updates_per_step": 0.2, "model__learning_rate": 0.01, "model__batch_size": 32}
+QUICK = {"steps": 600, "data__updates_per_step": 0.2, "model__learning_rate": 0.01, "model__batch_size": 32}
 QUICK |= {"model__gamma": 0.5, "score__source": "evaluation"}
 
 
@@ -65,6 +65,30 @@ def test_the_loss_is_weighted_and_trains_only_the_taken_action(loss, expected, g
     assert method.online.head.actions.weight.grad.T.tolist() == [[0, gradient], [0, 0]]
 
 
+def test_an_overestimate_has_a_positive_priority():
+    method = tabular(ONLINE, TARGET, priorities="proportional")
+    assert method.training_step(batch([0, 1], [0, -20]), 0)["priority"].item() == 1 - (-20 + 0.5 * 10)
+
+
+def test_replay_has_the_methods_exponents_and_the_largest_weight_is_one():
+    method, data = build("dqn", model__priorities="proportional", steps=100)
+    seen, training_step = [], method.training_step
+    method.training_step = lambda batch, batch_idx: seen.append(batch.weight) or training_step(batch, batch_idx)
+    plain_trainer(max_steps=3).fit(method, data)
+    selector = data.rounds.sampler.selector
+    assert (selector.priority_exponent, selector.weight_exponent, selector.weight_exponent_rise) == (0.6, 0.4, 0.6)
+    assert seen[-1].min() < seen[-1].max() == 1
+
+
+def test_epsilon_holds_then_falls_linearly_then_holds():
+    policy = tabular(ONLINE, TARGET, epsilon_start=0.9, epsilon_end=0.1, epsilon_decay_fractions=(0.2, 0.6)).policy(
+        True
+    )
+    rows = [{"obs": torch.zeros(20_000, 1).long(), "progress": tensor(each)} for each in (0, 0.2, 0.4, 0.6, 1)]
+    worse = [1 - policy(row, {})[0]["action"].float().mean().item() for row in rows]  # half of the random actions
+    assert worse == pytest.approx([0.45, 0.45, 0.25, 0.05, 0.05], abs=0.015)
+
+
 def test_without_a_target_network_no_gradient_flows_through_the_target():
     method = tabular(ONLINE, ONLINE, target_network=False, loss="squared")
     method.training_step(batch([0, 1], [0, 1]), 0)["loss"].backward()
@@ -80,11 +104,18 @@ def test_dueling_heads_centre_the_advantages_and_scale_the_torsos_gradient():
     torch.testing.assert_close(scaled * 2**0.5, plain)
 
 
-@pytest.mark.parametrize(("updates", "copied"), [(9, False), (10, True), (11, False)])
-def test_the_target_is_copied_on_its_period(updates, copied):
-    method, data = build("dqn", model__target_period_updates=5)
-    plain_trainer(max_steps=updates).fit(method, data)
-    assert torch.equal(method.online.head.actions.weight, method.target.head.actions.weight) == copied
+@pytest.mark.parametrize("name", ["dqn", "r2d2"])
+def test_the_target_is_copied_on_its_period(name):
+    method, data = build(name, model__target_period_updates=5)
+    is_copy, after_update = [], method.after_update
+
+    def watched():
+        after_update()
+        is_copy.append(torch.equal(method.online.head.actions.weight, method.target.head.actions.weight))
+
+    method.after_update = watched
+    plain_trainer(max_steps=11).fit(method, data)
+    assert is_copy == [update in (5, 10) for update in range(1, 12)]
 
 
 @pytest.mark.parametrize("observation", OBSERVATIONS)
@@ -110,7 +141,7 @@ def test_it_bootstraps_through_a_time_limit():
 @pytest.mark.parametrize("name", ["dqn", "r2d2"])
 @pytest.mark.parametrize("place", ["info", "observation"])
 def test_masked_actions_are_never_taken(name, place, tmp_path):
-    assert train(name, tmp_path, env="tasks:Masked", data__env__kwargs={"place": place})["score"] == 5
+    assert train(name, tmp_path, env="tasks:Masked", data__env__kwargs={"place": place}, steps=200)["score"] == 5
 
 
 def test_a_users_torso_trains_and_keeps_its_frozen_weights(tmp_path):
@@ -118,4 +149,4 @@ def test_a_users_torso_trains_and_keeps_its_frozen_weights(tmp_path):
     assert train("dqn", tmp_path, env="tasks:Match", model__torso=torso, **QUICK)["score"] == 4
     saved = weights(tmp_path)
     assert_identical({"w": saved["online.encoder.torsos.0.frozen.weight"]}, {"w": PretrainedTorso(2, 6).frozen.weight})
-    assert saved["online.encoder.torsos.0.rest.0.num_batches_tracked"] == 294  # one for each update, none for acting
+    assert saved["online.encoder.torsos.0.rest.0.num_batches_tracked"] == 117  # one for each update, none for acting

@@ -17,10 +17,11 @@ from research.methods.dreamer import DreamerV3
 from research.nets.world import Latent, ReturnScale
 from research.nets.world.layers import BlockLinear
 from research.nets.world.state_space import BlockGRU, LatentHead, kl
+from research.ops.distributions import Categorical
 from research.ops.gradients import clip_adaptively
 from research.ops.laprop import LaProp
 from research.ops.returns import lambda_returns
-from research.ops.symlog import TwoHot, symexp, symexp_bins, symlog
+from research.ops.symlog import PointEstimate, TwoHot, symexp, symexp_bins, symlog
 from research.replay import Batch
 from research.rows import blank_row
 from support import summary, train
@@ -178,8 +179,38 @@ def test_the_world_losses_sum_dimensions_floor_each_step_and_hold_the_discount()
     method.settings.free_nats = floor = losses["dynamics"].median().item()
     floored = method.world_losses(states, states.features(), posterior, rows)
     torch.testing.assert_close([floored["dynamics"], floored["representation"]], [losses["dynamics"].clamp(floor)] * 2)
-    losses["representation"].sum().backward()
-    assert method.world.dynamics.prior.first.weight.grad is None
+    prior = method.world.dynamics.prior.first.weight
+    for name, expected in {"dynamics": [True, False], "representation": [False, True]}.items():
+        gradients = torch.autograd.grad(losses[name].sum(), [prior, posterior], retain_graph=True, allow_unused=True)
+        assert [each is not None for each in gradients] == expected
+
+
+def test_the_loss_weighs_its_terms_and_the_replay_critic_gets_each_rollouts_first_return():
+    method, given = dreamer(), []
+    method.replay_critic_loss = lambda features, imagined_return, batch: given.append(imagined_return) or torch.ones(1)
+    outputs = method.training_step(batch_for(method), 0)
+    terms = {name.removesuffix("_loss"): each for name, each in outputs["metrics"].items()}
+    whole = sum(terms[name] for name in ("reconstruction", "reward", "continue", "dynamics", "actor", "critic"))
+    torch.testing.assert_close(outputs["loss"], whole + 0.1 * terms["representation"] + 0.3)
+    assert torch.equal(given[0], outputs["returns"][0])
+
+
+def test_an_update_is_clipped_warms_up_and_moves_the_averages():
+    method = dreamer(warmup_updates=2, learning_rate=0.5)
+    configured, rates = method.configure_optimizers(), []
+    optimizer, schedule = configured["optimizer"], configured["lr_scheduler"]["scheduler"]
+    for _ in range(4):
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    assert rates == [0, 0.25, 0.5, 0.5]
+    live, slow = (each.layers[-1].bias for each in (method.critic, method.slow_critic))
+    live.grad = live.detach().fill_(100).clone()
+    method.configure_gradient_clipping(optimizer)
+    method.after_update()
+    assert [each[0].item() for each in (live.grad, live, slow)] == pytest.approx([30, 100, 2])
+    method.track([{"returns": part} for part in torch.arange(11.0).split(6)])
+    assert method.return_scale.percentiles.tolist() == pytest.approx([0.005, 0.095])
 
 
 @pytest.mark.parametrize("action", [PUSH, gymnasium.spaces.MultiDiscrete([2, 3])])
@@ -192,17 +223,33 @@ def test_each_behaviour_loss_trains_its_own_network(gradient, action):
     assert all(each.requires_grad for each in method.world.parameters())
 
 
-def test_imagined_returns_weights_and_the_actors_loss():
-    method = dreamer(two_hot=False, horizon_steps=2, return_lambda=0.5, entropy_weight=0.0, actor_gradient="dynamics")
-    heads = (method.world.reward.layers, method.world.continuation, method.critic.layers, method.slow_critic.layers)
-    for layers, value in zip(heads, (1.0, 0.0, 10.0, 99.0), strict=True):  # a logit of 0 continues with 0.5
-        layers[-1].weight.detach().zero_()
-        layers[-1].bias.detach().fill_(value)
+@pytest.mark.parametrize(("gradient", "factors"), [("dynamics", [1, 1]), ("reinforce", np.log([0.25, 0.75]))])
+def test_imagined_returns_weights_and_losses(gradient, factors):
+    """Each of three states is its own reward, continue probability and value. The slow critic says 99."""
+    method = dreamer(horizon_steps=2, return_lambda=0.5, entropy_weight=0.1, actor_gradient=gradient)
+    states = torch.tensor([[50, 0.5, 2], [1, 0.25, 10], [2, 0.75, 20]])[:, None]
+    method.imagine = lambda starts: (states, torch.tensor([0, 1])[:, None, None])
+    method.world.reward.forward = lambda features: PointEstimate(features[..., :1])
+    method.world.continue_logit = lambda features: features[..., 1].logit()
+    method.critic.forward = lambda features: PointEstimate(features[..., 2:])
+    method.slow_critic.forward = lambda features: PointEstimate(torch.full_like(features[..., :1], 99))
+    method.actor.forward = lambda features: Categorical(torch.tensor([0.25, 0.75]).log().expand(2, 1, 1, 2))
     method.return_scale.percentiles.copy_(torch.tensor([1.0, 5]))
-    losses, returns, _ = method.behaviour_losses(method.observe(batch_for(method).columns, None)[0])
-    assert returns[:, 0, 0].tolist() == [5, 6]
-    assert losses["actor"][:, 0].tolist() == [0.5 * 5 / 4, 0.25 * 4 / 4]
-    assert losses["critic"][:, 0].tolist() == [0.5 * (4.5 + 88.5), 0.25 * (3.5 + 88.5)]
+    losses, returns, _ = method.behaviour_losses(Latent(*torch.zeros(2, 1, 1)))
+    assert returns.flatten().tolist() == pytest.approx([1 + 0.25 * (10 + 17) / 2, 2 + 0.75 * 20])
+    weights, errors = np.array([0.5, 0.125]), np.array([4.375 - 2, 17 - 10])
+    entropy = -0.25 * math.log(0.25) - 0.75 * math.log(0.75)
+    assert losses["actor"].flatten().tolist() == pytest.approx(-weights * (errors / 4 * factors + 0.1 * entropy), 1e-5)
+    assert losses["critic"].flatten().tolist() == pytest.approx(weights * (errors - 0.5 + [96.5, 88.5]))  # Huber
+
+
+def test_continuous_actions_have_a_bounded_mean_and_spread_and_enter_the_model_within_one():
+    head = dreamer().actor
+    head.output.weight.detach().zero_()
+    head.output.bias.detach().copy_(torch.tensor([2, 0, -2, -50]))
+    policy = head(torch.zeros(head.layers[0].in_features))
+    assert [*policy.mean.tolist(), *policy.log_std.exp().tolist()] == pytest.approx([math.tanh(2), 0, 0.55, 0.1])
+    assert head.model_input(torch.tensor([-3, 0.5])).tolist() == [-1, 0.5]
 
 
 def test_the_replay_critic_bootstraps_at_a_time_limit_and_shapes_the_world_model():

@@ -42,7 +42,7 @@ def test_iqls_three_losses(value_bias, terminated, value_loss, weight, target):
 
 
 def test_iql_anneals_the_actors_learning_rate_alone():
-    method, data = build("iql_pixels")
+    method, data = build("iql_pixels", steps=60)
     (trainer := plain_trainer()).fit(method, data)
     others, actor = (group["lr"] for group in trainer.optimizers[0].param_groups)
     assert (others, actor < 0.01 * others) == (3e-4, True)

@@ -14,7 +14,7 @@ from support import build, plain_trainer, table, train
 
 def filled(**overrides):
     """A method that has collected but never trained, and its sampler."""
-    method, data = build("r2d2", data__warmup_fraction=1.0, model__batch_size=256, **overrides)
+    method, data = build("r2d2", steps=200, data__warmup_fraction=1.0, model__batch_size=256, **overrides)
     plain_trainer().fit(method, data)
     return method, data.rounds.sampler
 
@@ -49,12 +49,34 @@ def test_the_priority_mixes_the_largest_and_the_mean_error_of_real_steps():
     assert priority.item() == pytest.approx(0.9 * 3 + 0.1 * 2)
 
 
-def test_the_loss_sums_over_time_and_averages_weighted_items(monkeypatch):
+def test_the_loss_bootstraps_from_the_target_sums_over_time_and_averages_weighted_items(monkeypatch):
     method, sampler = filled()
     batch = sampler.sample(method.progress).split(128)[0]
     batch.weight = tensor([1.0, 0.5])
-    monkeypatch.setattr(method, "td_error", lambda *args: tensor([[1.0, 2], [3, 4]]))
+    method.target.head.value.bias.detach().add_(7)
+
+    def td_error(rows, q, target_q):
+        torch.testing.assert_close(target_q, q + 7)
+        return tensor([[1.0, 2], [3, 4]])
+
+    monkeypatch.setattr(method, "td_error", td_error)
     assert method.training_step(batch, 0)["loss"].item() == (0.5 * 10 + 0.5 * 0.5 * 20) / 2
+
+
+def test_the_core_is_fed_the_previous_action_and_reward():
+    network, fed = build("r2d2", model__feed_previous=True)[0].online, []
+    network.core.register_forward_pre_hook(lambda core, inputs: fed.append(inputs[0][:, -5:]))
+    row = {"obs": torch.zeros(2, 8), "action": tensor([2, 0]), "reward": tensor([-7.0, 0])}
+    network(row | {"is_first": tensor([False, True])}, network.initial_state(2))
+    assert fed[0].tolist() == [[0, 0, 1, 0, -7], [0, 0, 0, 0, 0]]
+
+
+def test_each_stream_explores_on_its_own_rung():
+    policy, count = build("r2d2", model__epsilon_spread=1)[0].policy(explore=True), 10_000
+    row = {"obs": torch.zeros(2 * count, 8), "stream": torch.arange(2).repeat(count), "stream_count": tensor(2)}
+    outputs, _ = policy(row, policy.initial_state(2 * count))
+    strayed = (outputs["action"] != outputs["q"].argmax(-1)).view(count, 2).float().mean(0)
+    assert strayed.tolist() == pytest.approx([0.4 * 3 / 4, 0.4**2 * 3 / 4], abs=0.015)
 
 
 @pytest.mark.parametrize("burn_in", [0, 2, 6])

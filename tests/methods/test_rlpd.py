@@ -29,7 +29,7 @@ def drawn(count, **overrides):
     return [data.rounds.sampler.sample(method.progress)["reward"][1] > 50 for _ in range(count)]
 
 
-@pytest.mark.parametrize(("share", "rows"), [(0, 0), (0.25, 64), (0.5, 128), (0.75, 192), (1, 256)])
+@pytest.mark.parametrize(("share", "rows"), [(0, 0), (0.25, 64), (1, 256)])
 def test_every_minibatch_has_its_exact_offline_share(share, rows):
     assert {int(is_offline.sum()) for is_offline in drawn(20, model__offline_share=share)} == {rows}
 

@@ -131,12 +131,37 @@ def test_it_explores_uniformly_until_trained_and_acts_in_any_bounds():
     assert method.actor.to_unit(tensor([35.0, -7, -7, 9])).tolist() == [1, -7, 0, 3]
 
 
-def test_only_the_critics_train_the_torso_and_only_training_shifts_images():
-    pixels = spec() | {
-        "observation": {"obs": {"kind": "image", "dtype": "uint8", "shape": [2, 9, 9], "scale": 1 / 255}}
-    }
-    method, batch = SAC(pixels, hidden=[8], actor_period_updates=2, entropy_backup=False), transition(0, 0, 1, 0)
+def test_a_trained_actor_explores_with_its_own_spread_and_learns_at_its_own_rate():
+    method = SAC(spec(), hidden=[], learning_rate=0.5, actor_learning_rate=0.25)
+    constant_actor(method.actor, log_std=math.log(0.3))
+    method.after_update()
+    actions = method.policy(explore=True)({"obs": torch.zeros(4000, 1)}, {})[0]["action"]
+    assert actions.atanh().std().item() == pytest.approx(0.3, abs=0.02)
+    rates = {id(each): group["lr"] for group in method.configure_optimizers().param_groups for each in group["params"]}
+    trained = (method.critics.head_bias, method.actor.mean.bias, method.log_temperature)
+    assert [rates[id(each)] for each in trained] == [0.5, 0.25, 0.25]
+
+
+def on_pixels(**settings):
+    pixels = {"observation": {"obs": {"kind": "image", "dtype": "uint8", "shape": [2, 9, 9], "scale": 1 / 255}}}
+    batch = transition(0, 0, 1, 0)
     batch["obs"] = torch.randint(256, (2, 1, 2, 9, 9), dtype=torch.uint8)
+    return SAC(spec() | pixels, hidden=[8], entropy_backup=False, **settings), batch
+
+
+def test_the_target_sees_images_through_a_torso_that_trails_the_critics():
+    method, batch = on_pixels(target_rate=0.25)
+    constant_actor(without_noise(method).actor)
+    before = method.targets(batch)[0]
+    live, slow = (each.encoder.torsos[0][-2].bias.detach() for each in (method.perception, method.target_perception))
+    live.fill_(4)
+    assert method.targets(batch)[0] == before
+    method.after_update()
+    assert slow.tolist() == [1] * 50
+
+
+def test_only_the_critics_train_the_torso_and_only_training_shifts_images():
+    method, batch = on_pixels(actor_period_updates=2)
 
     def torso_gradient(phase, seed):
         torch.manual_seed(seed)
