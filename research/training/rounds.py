@@ -218,7 +218,9 @@ class Rounds:
             self._published = own["published"]
             self.source.refresh(own["published"])
         if not all(ranks.gather(self.source.restore(own["source"], simulators))):
-            self._note_loss("The simulators could not be saved or loaded, so unfinished episodes are truncated. All else is kept.")
+            self._note_loss(
+                "The simulators could not be saved or loaded, so unfinished episodes are truncated. All else is kept."
+            )
         generators.restore(own["generators"])
 
     def _note_loss(self, note: str) -> None:
