@@ -24,7 +24,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 PUBLIC = {
-    "research.agents.graph": "Node SavedGraph",
+    "research.agents.graph": "Node SavedGraph majority",
     "research.agents.problems": "Problem",
     "research.agents.scores": "exact_match last_number word_f1",
     "research.cli": "main",
