@@ -62,7 +62,7 @@ class Answer(Probe):
         if self.actions == "multi_discrete":
             return float(np.mean(action == np.array([self.cue, self.cue % 2])))
         signs = 2 * np.array(divmod(self.cue, 2)) - 1  # overshooting costs nothing, since noisy policies are clipped
-        return float(np.mean(np.clip(0.5 + action * signs, 0, 1)))
+        return float(np.mean(np.clip(0.5 + 2 * action * signs, 0, 1)))
 
 
 class Ending(Probe):

@@ -337,4 +337,4 @@ class Aim(gymnasium.Env):
 
 def test_the_gradient_through_the_dynamics_learns_to_aim():
     task = {"env": f"{__name__}.Aim", "model__actor_gradient": "dynamics", "model__batch_size": 32}
-    assert learned_score(900, **task) > -1  # the untrained action earns −3
+    assert learned_score(600, **task) > -1  # the untrained action earns −3

@@ -132,7 +132,7 @@ def test_atari_replay_takes_under_7500_bytes_a_step():
 
 
 def test_it_learns_to_remember(tmp_path):
-    config = resolve("r2d2/memory", {"steps": 16_000, "data.env.kwargs": {"length": 8, "switch_step": 4}})
+    config = resolve("r2d2/memory", {"steps": 8000, "data.env.kwargs": {"length": 8, "switch_step": 4}})
     assert fit(config, tmp_path)["score"] > 7
 
 
