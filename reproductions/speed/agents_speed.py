@@ -21,6 +21,7 @@ from research.training.run import fit
 
 MODEL = "distilbert/distilgpt2"
 REPLIES, NEW_TOKENS = 8, 8
+NODES = [{"name": f"agent-{number}", "function": f"{__name__}.agree"} for number in range(14)]  # 14² candidates
 
 
 def agree(problem, inputs):
@@ -28,8 +29,7 @@ def agree(problem, inputs):
 
 
 def graph_milliseconds(updates):
-    nodes = [{"name": f"agent-{number}", "function": f"{__name__}.agree"} for number in range(14)]  # 14² candidates
-    settings = {"model.nodes": nodes, "steps": updates, "trainer.accelerator": "cpu", "run.threads": 1}
+    settings = {"model.nodes": NODES, "steps": updates, "trainer.accelerator": "cpu", "run.threads": 1}
     with tempfile.TemporaryDirectory() as out:
         return 1000 * fit(resolve("agent_graph/adversaries", settings), out)["train_seconds"] / updates
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 import gymnasium
 import psutil
 import torch
+from agents_speed import NODES
 from control_speed import WITHIN_15_PERCENT
 from language_speed import made_up_pairs, write_pairs
 from measuring import REPEATS, call, race, ratio_row, row
@@ -48,7 +49,7 @@ LOOPS = {
     "LoggedPolicyGradient": ("logged_policy_gradient/lookup", AGENT),
     "Retroformer": ("retroformer/questions", AGENT | CACHE | LAST_STAGE | {"model.round_prompts": 4}),
     "OPRO": ("opro/linear", CACHE | {"model.pretrained": "{model}", "model.max_new_tokens": 4}),
-    "AgentGraph": ("agent_graph/adversaries", CACHE),
+    "AgentGraph": ("agent_graph/adversaries", {"model.nodes": NODES}),
 }
 
 
