@@ -35,11 +35,11 @@ class LocalModel(FrozenModel):
         self.identity = f"{self._version()} {bf16}"
 
     def _version(self) -> str:
-        """The hub's commit, or the sizes and dates of a folder's files."""
+        """The hub's commit, or a folder's content. Samples are seeded by it, so moving a model must not change it."""
         folder = Path(self.name).expanduser()
         if (folder / "config.json").is_file():
             files = sorted(path for path in folder.iterdir() if path.is_file())
-            return str([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+            return str([(path.name, pretrained.file_checksum(path)) for path in files])
         if folder.exists() or not pretrained.downloaded(self.name):
             pretrained.load("AutoConfig", self.name, self._tuning.trust_remote_code)  # or says why not
         return f"{self.name} {Path(pretrained.downloaded(self.name)).name}"

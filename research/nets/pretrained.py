@@ -60,8 +60,12 @@ def checksum(name: str) -> int:
     if not folder.exists():
         folder = Path(downloaded(name))
     weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    sums = [_file_checksum(path.resolve(), path.stat().st_mtime_ns) for path in (folder / "config.json", *weights)]
-    return zlib.crc32(repr(sums).encode())
+    return zlib.crc32(repr([file_checksum(path) for path in (folder / "config.json", *weights)]).encode())
+
+
+def file_checksum(path: Path) -> int:
+    """It is read once, unless it changes."""
+    return _file_checksum(path.resolve(), path.stat().st_mtime_ns)
 
 
 @functools.cache

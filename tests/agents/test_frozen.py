@@ -20,7 +20,7 @@ from research.errors import InputError, Unavailable
 from support import wait_for
 from tiny.language import model, tokenizer
 
-GREEDY, SAMPLED = Decoding(4), Decoding(4, temperature=1)
+GREEDY, SAMPLED = Decoding(4), Decoding(10, temperature=1)
 PROMPTS = ["the film was", "a very good plot and a bad film", "yes"]
 KEY = "not-a-real-key-0123456789"
 
@@ -88,6 +88,11 @@ def test_nothing_is_paid_for_twice_and_samples_stay_distinct():
     other = open_frozen(model(seed=1))
     other.ask(PROMPTS[:1], GREEDY)
     assert other.paid_calls == 1
+
+
+def test_a_copy_of_a_model_draws_the_same_samples():
+    copy = open_frozen(shutil.copytree(model(), "copy"), {"reply_cache": "other.sqlite"})
+    assert copy.ask(PROMPTS, SAMPLED) == open_frozen(model()).ask(PROMPTS, SAMPLED)
 
 
 def test_an_encoder_decoder_scores_choices_as_transformers_does(tmp_path):
