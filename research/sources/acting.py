@@ -32,7 +32,8 @@ class Acting:
         del self.row["terminated"], self.row["truncated"]
         self.inputs = [name for name in self.row if name != "action"]
         self.state: Held = policy.initial_state(streams)
-        self.next_state, self.outputs = self.state, Held()
+        self.next_state: Held = self.state
+        self.outputs: Held = {}
         self._modules = list(policy.modules())
         self.traced: TracedPolicy | None = None
 
