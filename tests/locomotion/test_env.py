@@ -279,7 +279,8 @@ def test_a_users_robot_with_motors_in_another_order_reaches_its_targets():
 def test_a_files_own_ground_and_scenery_are_left_out():
     scene = '<geom type="plane" size="9 9 1"/><body pos="0 0 -1"><geom type="box" size="9 9 1.2" contype="1"/></body>'
     Path("scene.xml").write_text(QUADRUPED.read_text().replace("<worldbody>", f"<worldbody>{scene}"))
-    np.testing.assert_array_equal(wander(robots(robot={"mjcf": "scene.xml"}), 2), wander(robots(), 2))
+    staged, bare = Robot("scene.xml"), Robot()
+    assert (staged.standing_height, len(staged.spec().geoms)) == (bare.standing_height, len(bare.spec().geoms))
 
 
 @pytest.mark.parametrize(
