@@ -17,7 +17,7 @@ class Protocol:
 
     full_action_space: bool
     repeat_action_probability: float
-    noop_max: int
+    noop_max: int  # ALE draws from 0 to one less than this
     clip_rewards: bool  # for the learner; logged scores are always raw
     life_loss_terminal: bool  # stops bootstrapping; the game goes on
     training_frames: int = 108_000
