@@ -1,20 +1,37 @@
-"""The docs against the product: links, the scoreboard, and the commands that they show."""
+"""The docs against the product: links, the scoreboard, the public interface, formats, credits and settings."""
 
+import importlib
 import re
+import tomllib
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 
+import research
+from research import cli, methods
+from research.commands.options import RUN_OPTIONS
+from research.files import read_yaml
+from research.overrides import flatten, full_key, shipped_configs
 from research.studies.scoreboard import scoreboard, write_scoreboard
+from research.training.config import parser_for
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("re[ps]*/**/README.md")]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, *sorted(ROOT.glob("re[ps]*/**/README.md"))]
+PUBLIC = {"research": research.__all__} | {module: names.split() for module, names in research.PUBLIC.items()}
+
+
+def read(path):
+    return (ROOT / path).read_text(encoding="utf-8")
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", read(page), flags=re.DOTALL)
 
 
 def test_the_scoreboard_is_current():
-    shown = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    assert shown == scoreboard(ROOT / "results"), "Run python -m research.studies.scoreboard"
+    assert read("results/README.md") == scoreboard(ROOT / "results"), "Run python -m research.studies.scoreboard"
 
 
 def test_a_readme_of_the_users_own_is_left_alone():
@@ -25,8 +42,84 @@ def test_a_readme_of_the_users_own_is_left_alone():
     assert Path("results/README.md").read_text() == "mine"
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = unquote(link).partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.is_file()):
+        return target.exists()
+    titles = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    links = re.findall(r'(?:(?<!\\)\]\(|src=")(?!https?:|#)([^)"#]+)', text)
-    assert [link for link in links if not (page.parent / unquote(link)).exists()] == []
+    links = re.findall(r'(?:(?<!\\)\]\(|src=")(?!https?:)([^)"]+)', re.sub(r"`[^`\n]*`", "", prose(page)))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_docs_list_the_public_interface_and_it_exists():
+    section = read("docs/extending.md").partition("## The public interface")[2]
+    rows = re.findall(r"^\| `(research[\w.]*)` \|(.*)", section, re.MULTILINE)
+    listed = {module: sorted(re.findall(r"`(\w+)`", names)) for module, names in rows}
+    assert listed == {module: sorted(names) for module, names in PUBLIC.items()}
+    for module, names in PUBLIC.items():
+        assert [name for name in names if not hasattr(importlib.import_module(module), name)] == []
+
+
+def test_the_docs_and_the_template_use_only_public_names():
+    allowed = {*PUBLIC, *(f"{module}.{name}" for module, names in PUBLIC.items() for name in names)}
+    allowed |= {path for each in shipped_configs().values() for path in re.findall(r"research\.[\w.]+", read(each))}
+    for page in [*MANUAL, ROOT / "research/templates/my_method.py"]:
+        text = re.sub(r"(python -m|from|import) research[\w.]*", "", read(page))
+        used = set(re.findall(r"(?<![\w/])research(?:\.\w+)+", text))
+        for module, names in re.findall(r"^from (research[\w.]*) import (.*)", read(page), re.MULTILINE):
+            used |= {f"{module}.{name}" for name in names.split(", ")}
+        assert used - allowed == set(), page.name
+
+
+def test_each_flag_and_setting_in_the_text_exists(capsys):
+    for command in cli.COMMANDS:
+        with pytest.raises(SystemExit):
+            cli.main([command, "--help"])
+    flags = set(re.findall(r"--[\w.-]+", capsys.readouterr().out + RUN_OPTIONS))
+    parsers = [parser_for(getattr(methods, name)) for name in PUBLIC["research.methods"]]
+    keys = {full_key(key) for parser in parsers for key in flatten(parser.get_defaults().as_dict())}
+    for page in PAGES:
+        spans = " ".join(re.findall(r"`([^`]+)`", prose(page)))
+        wrong = set(re.findall(r"(?<!\S)--[\w-]+(?![\w.-])", spans)) - flags
+        for key in re.findall(r"(?<![\w./])(?:model|data|trainer|run|score)(?:\.\w+)+", spans):
+            is_known = any(f"{key}.".startswith(f"{each}.") or each.startswith(f"{key}.") for each in keys)
+            if not (is_known or f"--{key}" in flags or key.endswith(".py")):
+                wrong.add(key)
+        assert wrong == set(), page.relative_to(ROOT)
+
+
+@pytest.mark.parametrize(
+    ("title", "constant"),
+    [
+        ("A run's folder", "records.FORMAT"),
+        ("Saved replay", "replay.archive.FORMAT"),
+        ("A study's design", "studies.formats.FORMAT"),
+        ("A study's folder", "studies.formats.FORMAT"),
+        ("Published results", "studies.formats.FORMAT"),
+        ("A search space", "studies.formats.FORMAT"),
+        ("An agent's log", "agents.log.LOG_FORMAT"),
+        ("An agent graph", "agents.graph.GRAPH_FORMAT"),
+    ],
+)
+def test_the_docs_give_each_formats_version(title, constant):
+    module, _, name = f"research.{constant}".rpartition(".")
+    version = getattr(importlib.import_module(module), name)
+    assert re.search(rf"^\| \[{title}\]\S* \| {version} \|", read("docs/formats.md"), re.MULTILINE)
+
+
+def test_each_cited_paper_and_each_dependency_has_its_credit():
+    credits = read("docs/credits.md")
+    sources = [*ROOT.glob("research/**/*.py"), *ROOT.glob("reproductions/*/README.md")]
+    cited = {each for path in sources for each in re.findall(r"\w+ et al\. \d{4}", read(path))}
+    assert [each for each in sorted(cited) if each not in credits] == []
+    project = tomllib.loads(read("pyproject.toml"))["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name not in ("bench", "dev")]
+    packages = [re.match(r"[\w-]+", each)[0] for group in (project["dependencies"], *extras) for each in group]
+    assert [name for name in packages if f"`{name}`" not in credits.partition("## Licences")[2]] == []
+    assert read_yaml(ROOT / "CITATION.cff")["version"] == project["version"] == research.__version__

@@ -1,5 +1,6 @@
 """Strata, curricula, mixtures, chunks, splits, ranks and resuming."""
 
+import gc
 import itertools
 from collections import Counter
 from pathlib import Path
@@ -206,6 +207,7 @@ def test_a_plain_dataloader_with_workers_draws_as_the_engine_does_and_resumes():
     windows, engine = dataset.windows(Window(2)), offline(dataset, 4, ranks=2, rank=1, seed=3)
     wanted = [engine.sample(torch.zeros(())).columns for _ in range(8)]
     first, second = (windows.batch_sampler(4, batches=8, seed=3, rank=1, ranks=2) for _ in range(2))
+    gc.collect()  # or a forked worker might collect what an earlier test left, such as a process group with its threads
     found = list(itertools.islice(DataLoader(windows, batch_sampler=first, num_workers=2, timeout=120), 3))
     assert first.draws.batches > 3  # the workers have fetched ahead
     second.load_state_dict(first.state_dict(batches_done=3))

@@ -5,11 +5,11 @@ import signal
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
+from nesting import NestingCommand
 from research.cli import main
 from support import (
     TINY,
@@ -49,11 +49,11 @@ def test_ranks_have_their_own_environments_and_share_the_budget():
 def test_a_stopped_rank_ends_the_job_and_every_rank_resumes_exactly(name, strategy, victim, capsys):
     settings = TWO | {"trainer__strategy": strategy, "trainer__accumulate_grad_batches": 2, "run__eval_every": 500}
     settings |= {"run__eval_episodes": 1}
-    command = Command(tiny_arguments(name, "run", run__checkpoint_seconds=0, **settings))
+    command = NestingCommand(tiny_arguments(name, "run", run__checkpoint_seconds=0, **settings))
     wait_for(lambda: not command.process.is_alive() or Path("run/checkpoints/previous.ckpt").exists())
     wait_for(lambda: not command.process.is_alive() or summary("run")["updates"] > 2)
     assert command.process.is_alive(), command.output
-    (other,) = [each for each in psutil.Process(command.pid).children(recursive=True) if each.ppid() != command.pid]
+    (other,) = command.children()
     os.kill(command.pid if victim == "first" else other.pid, signal.SIGTERM if victim == "signal" else signal.SIGKILL)
     assert command.finish() == (-9 if victim == "first" else 1)
     wait_for(lambda: not other.is_running() or other.status() == "zombie", seconds=30)

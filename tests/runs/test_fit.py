@@ -15,7 +15,7 @@ from research.overrides import shipped_configs
 from research.sources import Placement
 from research.training.config import resolve
 from research.training.rounds import EVALUATION_SEEDS
-from support import assert_identical, summary, table, tiny_arguments, train, weights
+from support import Command, assert_identical, summary, table, tiny_arguments, train, weights
 
 OWN_ENVIRONMENT = """
 import gymnasium
@@ -61,7 +61,7 @@ def test_the_default_folder_follows_the_settings(capsys):
     assert capsys.readouterr().err.count("already finished") == 1
 
 
-def test_evaluate_rebuilds_a_users_environment_in_a_new_process(monkeypatch):
+def test_evaluate_rebuilds_a_users_environment_in_a_new_process():
     Path("mine.py").write_text(OWN_ENVIRONMENT)
     settings = {
         "env": "mine:Mine-v0",
@@ -70,10 +70,15 @@ def test_evaluate_rebuilds_a_users_environment_in_a_new_process(monkeypatch):
     }
     assert main(tiny_arguments("dqn", "run", score__metric="is_success", **settings)) == 0
     assert summary("run")["score"] == 1
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-    command = [sys.executable, "-m", "research", "evaluate", "run", "--episodes", "3", "--json"]
-    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    command = Command(["evaluate", "run", "--episodes", "3", "--json"])
+    assert command.finish() == 0, command.output
+    result = json.loads(command.output)
     assert (result["mean"], result["returns"]) == (24, [24] * 3)
+
+
+def test_the_module_is_the_command():
+    done = subprocess.run([sys.executable, "-m", "research", "fti"], capture_output=True, text=True)
+    assert (done.returncode, "nearest is 'fit'" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("frame_stack", [1, 3])

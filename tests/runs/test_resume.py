@@ -7,10 +7,10 @@ import signal
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 
+from nesting import NestingCommand
 from research.cli import main
 from research.training import checkpoints
 from research.training.folder import RunFolder
@@ -18,6 +18,7 @@ from research.training.rounds import Rounds
 from support import TINY, Command, assert_identical, summary, table, tiny_arguments, train, wait_for, weights
 
 EVERY_ROUND = {"run__checkpoint_seconds": 0}
+ROUNDS_UNTIL_LEARNING = {"dqn": 20, "r2d2": 20, "dreamer": 6, "sac": 9, "rlpd": 9}
 LAST = Path("run/checkpoints/last.ckpt")
 
 
@@ -41,7 +42,8 @@ def signal_at_save(number, count, moment="after"):
 
 def killed(name, count=3, moment="after", **overrides):
     """Leaves `run` as `kill -9` does, and returns the arguments that continue it."""
-    command = Command(tiny_arguments(name, "run", **EVERY_ROUND | overrides), partial(signal_at_save, 9, count, moment))
+    arguments = tiny_arguments(name, "run", **EVERY_ROUND | overrides)
+    command = NestingCommand(arguments, partial(signal_at_save, 9, count, moment))
     assert command.finish() == -9, command.output
     assert summary("run")["status"] == "interrupted"
     return tiny_arguments(name, "run", **overrides)
@@ -59,10 +61,10 @@ def assert_same_as_unbroken(name, **overrides):
 @pytest.mark.parametrize("name", TINY)
 def test_a_killed_run_ends_bit_identical(name):
     settings = {"run__eval_every": 250, "run__eval_episodes": 2}
-    killed(name, 3, **settings)
-    rounds = {"dqn": 17, "r2d2": 17, "dreamer": 3, "sac": 6, "rlpd": 6}.get(
-        name.partition("_")[0], 2
-    )  # until it learns
+    rounds = ROUNDS_UNTIL_LEARNING.get(name.partition("_")[0], 5)
+    if name in ("dqn", "r2d2", "rlpd"):  # once during the warm-up too
+        killed(name, 3, **settings)
+        rounds -= 3
     assert main(killed(name, rounds, "checkpoint", **settings)) == 0
     assert_same_as_unbroken(name, **settings)
 
@@ -152,17 +154,17 @@ def test_a_signal_saves_and_exits_non_zero(number):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_running_run_refuses_a_second_command_and_leaves_no_worker_behind(number, capsys):
     arguments = tiny_arguments("r2d2", "run", steps=10**7, data__workers=2, data__asynchronous=True)
-    command = Command(arguments)
+    command = NestingCommand(arguments)
     try:
         wait_for(lambda: Path("run/episodes.csv").exists() and len(table("run/episodes.csv")) > 2)
-        children = psutil.Process(command.pid).children(recursive=True)
+        children = command.children()
         assert main(arguments) == 2
     finally:
         os.kill(command.pid, number)
     assert "in use by another" in capsys.readouterr().err
     assert command.finish() != 0
     assert LAST.exists() == (number == signal.SIGTERM)
-    assert len(children) >= 2
+    assert len(children) == 2
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in children), seconds=20)
     with RunFolder("run").locked():
         assert Path("run/.lock").exists()
@@ -228,7 +230,7 @@ def faulty(fault, **overrides):
     ],
 )
 def test_a_fault_is_named_and_the_last_checkpoint_stays_good(fault, overrides, status, expected):
-    command = Command(faulty(fault, **overrides))
+    command = NestingCommand(faulty(fault, **overrides))
     assert command.finish() == 1
     assert expected in command.output
     assert "Traceback" not in command.output
