@@ -7,6 +7,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     strategy:
+      fail-fast: false
       matrix:
         python: ["3.11", "3.12"]
     steps:
@@ -16,4 +17,5 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Install EGL, for filming MuJoCo without a display
         run: sudo apt-get update && sudo apt-get install -y libegl1 libegl-mesa0 libgl1-mesa-dri
+      # The report's test drives the runner's own Chrome.
       - run: make test
