@@ -77,7 +77,7 @@ def study_options(options: argparse.Namespace, **own: Any) -> "Options":
     from research.studies.study import Options
 
     shared = {name: getattr(options, name) for name in ("jobs", "smoke", "seeds", "index", "keep_replay")}
-    return Options(**shared | {"tasks": split_all(options.tasks or [])} | own)
+    return Options(tasks=split_all(options.tasks or []), **shared | own)
 
 
 def raise_problems(problems: Mapping["Job", str]) -> None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from research.errors import InputError, check_choice, check_positive
+from research.errors import InputError, check_choice, check_format, check_positive
 from research.files import read_yaml
 from research.overrides import find_config, flatten, full_key
 from research.sheets import plain_text, read_sheet
-from research.studies.formats import FORMAT, check_format
+from research.studies.formats import FORMAT
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = 3
@@ -64,7 +64,7 @@ class Design:
 def read_design(path: Path) -> Design:
     raw, folder = read_yaml(path), path.resolve().parent
     name = folder.name if path.stem == "study" else path.stem
-    check_format(path, raw.get("format", FORMAT))
+    check_format(path, raw.get("format", FORMAT), FORMAT)
     try:
         _check_keys(raw, STUDY_KEYS)
         tiers = _mapping(raw.get("tiers"), "tiers") or {"main": None}

@@ -10,16 +10,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from research.errors import InputError
+from research.errors import InputError, check_format
 
 FORMAT = 1
 MANIFEST, PROVENANCE, REPORT = "study.json", "provenance.json", "report.html"
 REPORT_MARK = '<meta name="generator" content="research report, format {}">'
-
-
-def check_format(origin: Path | str, found: Any) -> None:
-    if type(found) is not int or not 1 <= found <= FORMAT:
-        raise InputError(f"{origin} has format {found!r}, and this version reads up to {FORMAT}. Upgrade it.")
 
 
 def _read_json(path: Path, version_key: str, *other_keys: str) -> dict[str, Any] | None:
@@ -30,7 +25,7 @@ def _read_json(path: Path, version_key: str, *other_keys: str) -> dict[str, Any]
         return None
     if not (isinstance(raw, dict) and {version_key, *other_keys} <= raw.keys()):
         return None
-    check_format(path, raw.pop(version_key))
+    check_format(path, raw.pop(version_key), FORMAT)
     return raw
 
 
@@ -53,7 +48,7 @@ def check_target(target: Path) -> None:
 def holds_report(folder: Path) -> bool:
     with contextlib.suppress(OSError), (folder / REPORT).open("rb") as file:
         if mark := re.search(REPORT_MARK.format(r"(\d+)").encode(), file.read(500)):
-            check_format(folder / REPORT, int(mark[1]))
+            check_format(folder / REPORT, int(mark[1]), FORMAT)
             return True
     return False
 

@@ -113,7 +113,8 @@ def read_manifest(out: Path) -> Manifest | None:
     if (raw := read_study(out)) is None:
         return None
     try:
-        return Manifest(**raw | {"groups": [Group(**group) for group in raw["groups"]]})
+        groups = [Group(**group) for group in raw.pop("groups")]
+        return Manifest(**raw, groups=groups)
     except (KeyError, TypeError) as error:
         raise InputError(f"{out / MANIFEST} is damaged ({error}).") from error
 

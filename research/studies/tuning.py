@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from research.errors import InputError, check_choice, import_extra
+from research.errors import InputError, check_choice, check_format, import_extra
 from research.files import read_yaml
 from research.overrides import flatten, full_key
 from research.studies import processes
 from research.studies.design import Cell, Design, Tier
-from research.studies.formats import FORMAT, check_format
+from research.studies.formats import FORMAT
 from research.studies.results import gather
 from research.studies.runs import Measure
 from research.studies.study import Options, Study
@@ -51,7 +51,7 @@ class Trial:
 def read_spaces(path: Path, methods: list[str]) -> dict[str, Space]:
     """For each method, the file's common keys and those under its own name."""
     raw = {str(key): value for key, value in read_yaml(path).items()}
-    check_format(path, raw.pop("format", FORMAT))
+    check_format(path, raw.pop("format", FORMAT), FORMAT)
     spaces = {}
     try:
         for method in methods:
