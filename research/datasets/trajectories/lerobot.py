@@ -1,18 +1,16 @@
 """LeRobot datasets, versions 2 and 3, with GR00T's modality.json."""
 
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from research.datasets.trajectories import video
 from research.datasets.trajectories.files import read_json, reading
+from research.datasets.trajectories.lerobot_cameras import Cameras
 from research.datasets.trajectories.lerobot_index import VALIDITY_LABELS, Template, index_v2, index_v3, read_tasks
-from research.datasets.trajectories.options import Reading, listed
+from research.datasets.trajectories.options import Reading, chosen
 from research.datasets.trajectories.parquet import Scratch, as_array, open_table
 from research.datasets.trajectories.reader import (
     Key,
@@ -22,11 +20,10 @@ from research.datasets.trajectories.reader import (
     inferred_space,
     one_per_step,
 )
-from research.errors import InputError, check_choice, import_extra
+from research.errors import InputError, import_extra
 from research.replay.episodic import Arrays
 
 BOOKKEEPING = ("episode_index", "frame_index", "index", "length", "timestamp", "next.done", "next.reward", "reward")
-PROBED_VIDEOS = 50  # a camera counts as absent if none of this many episodes has its file
 
 
 @dataclass(frozen=True)
@@ -50,20 +47,25 @@ class LeRobotReader(Reader):
             raise InputError(f"{meta / 'info.json'}: codebase_version is {version}. Versions 2 and 3 can be read.")
         self._is_v3, self._tasks = version.lstrip("v")[0] == "3", read_tasks(meta)
         with reading(meta / "info.json"):
+            period_seconds = 1 / float(self._info.get("fps") or 30)
             self._index = (index_v3 if self._is_v3 else index_v2)(Template(path, self._info, "data_path"))
-            self._period = 1 / float(self._info.get("fps") or 30)
         self.ids, self.lengths = self._index.ids, self._index.lengths
         self.details = {"version": version, "fps": self._info.get("fps")}
         with reading(self.file_of(0), self.ids[0]), open_table(self.file_of(0)) as table:
             schema = table.schema_arrow
         with reading(meta / ("modality.json" if modality else "info.json")):
             self._choose_columns(schema, modality)
-            self._choose_cameras(schema, modality)
+            self._cameras = Cameras(path, self._info, modality, self._index, schema, options, period_seconds)
+        for column in (*self._cameras.columns.values(), *self._cameras.absent):
+            self._observed.pop(column.removeprefix("observation."), None)
+        for column in self._cameras.absent:
+            self.dropped[f"camera {column}, which has no files"] += 1
+            self.warn(f"The camera {column} has no files, and is left out.")
         self._take_stated_fields(in_collection)
         first = next(filter(lambda steps: steps.lengths.any(), map(self._first_of, self.runs()[:-1])), None)
         if first is None:
             raise InputError(f"{path} holds no episode with a step in it.")
-        images = {(name,): np.zeros((0, *size, 3), np.uint8) for name, size in self._sizes.items()}
+        images = {(name,): np.zeros((0, *size, 3), np.uint8) for name, size in self._cameras.sizes.items()}
         if not first.observations | images:
             raise InputError(f"{self.file_of(0)} has no observation: no column's name begins with `observation`.")
         self.observation_space, self.streamed = inferred_space(first.observations | images), tuple(images)
@@ -79,7 +81,7 @@ class LeRobotReader(Reader):
         if modality.get("state"):
             self._observed = {"state": self._slices(modality, "state", "observation.state")}
         elif self._options.state is not None:
-            self._observed = _chosen("state column", self._observed, self._options.state)
+            self._observed = chosen("state column", self._observed, self._options.state)
         if modality.get("action"):
             self._acted = self._slices(modality, "action", "action")
             relative = [np.full((each.end or 0) - each.start, each.is_relative) for each in self._acted]
@@ -87,7 +89,7 @@ class LeRobotReader(Reader):
         else:
             plain = [name for name in ("action", "actions") if name in numeric][:1]
             parts = {name.removeprefix("action."): name for name in plain or numeric if name.startswith("action")}
-            self._acted = [Slice(name) for name in _chosen("action column", parts, self._options.action).values()]
+            self._acted = [Slice(name) for name in chosen("action column", parts, self._options.action).values()]
         if not self._acted:
             raise InputError(f"{self.place(0)} has no column `action`.")
         self._observed = {name: slices for name, slices in self._observed.items() if slices}
@@ -111,7 +113,7 @@ class LeRobotReader(Reader):
 
     def _slices(self, modality: dict[str, Any], section: str, column: str) -> list[Slice]:
         slices, wanted = [], getattr(self._options, section)
-        for name, each in _chosen(f"{section} group", modality[section], wanted).items():
+        for name, each in chosen(f"{section} group", modality[section], wanted).items():
             start, end = each.get("start"), each.get("end")
             if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end <= 1_000_000):
                 raise InputError(f"{self.path / 'meta/modality.json'}: {section}.{name} needs 0 ≤ start < end.")
@@ -122,36 +124,6 @@ class LeRobotReader(Reader):
             name: each["end"] - each["start"] for name, each in modality[section].items()
         }
         return slices
-
-    def _choose_cameras(self, schema: Any, modality: dict[str, Any]) -> None:
-        features = self._info.get("features") or {}
-        keys = [key for key, each in features.items() if each.get("dtype") in ("video", "image")]
-        keys = [key for key in keys if features[key]["dtype"] == "video" or key in schema.names]
-        named = {
-            (each or {}).get("original_key") or f"observation.images.{name}": name
-            for name, each in (modality.get("video") or {}).items()
-        }
-        cameras = {named.get(key) or re.sub(r"^observation\.(images\.)?", "", key): key for key in (*keys, *named)}
-        self._cameras, self._sizes = _chosen("camera", cameras, self._options.cameras), {}
-        self._in_table = {
-            name for name, key in self._cameras.items() if key in schema.names and _is_picture(schema, key)
-        }
-        probed = np.unique(np.linspace(0, len(self.ids) - 1, PROBED_VIDEOS).astype(int))
-        for name, key in list(self._cameras.items()):
-            self._observed.pop(key.removeprefix("observation."), None)
-            if name in self._in_table:
-                size = self._pictures(0, key, 0, 1, None).shape[1:3]
-            else:
-                self._videos = Template(self.path, self._info, "video_path")
-                present = [each for each in probed if (found := self._video_of(each, key)) and found.exists()]
-                if not present:
-                    self.dropped[f"camera {key}, which has no files"] += 1
-                    self.warn(f"The camera {key} has no files, and is left out.")
-                    del self._cameras[name]
-                    continue
-                size = self._measured(present[0], key)[0]
-            sides = listed(self._options.image_size) or size
-            self._sizes[name] = (sides[0], sides[-1])
 
     def _take_stated_fields(self, in_collection: bool) -> None:
         stated, numbers = self._index.stated, self.ids.tolist()
@@ -260,76 +232,16 @@ class LeRobotReader(Reader):
             parts.append(values[:, each.start : each.end])
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def _stated(self, episode: int, key: str, name: str) -> Any:
-        return self._index.stated[f"videos/{key}/{name}"].get(self.ids[episode])
-
-    def _video_of(self, episode: int, key: str) -> Path | None:
-        number = int(self.ids[episode])
-        values = {"episode_index": number, "episode_chunk": number // (self._info.get("chunks_size") or 1000)}
-        if self._is_v3:
-            values = {name: self._stated(episode, key, name) for name in ("chunk_index", "file_index")}
-        return None if None in values.values() else self._videos.path(video_key=key, **values)
-
-    def _found_video(self, episode: int, key: str) -> Path:
-        path = self._video_of(episode, key)
-        if path is None or not path.exists():
-            raise InputError(f"{path or self.path}, episode {self.ids[episode]}: the video of {key} is missing.")
-        return path
-
-    def _measured(self, episode: int, key: str) -> tuple[tuple[int, int], float]:
-        path = self._found_video(episode, key)
-        with reading(path, self.ids[episode]):
-            return video.measure(path)
+    def _timestamps(self, episode: int) -> np.ndarray:
+        columns = self._columns(episode, episode + 1)
+        evenly = np.arange(len(columns[self._needed[0]])) * self._cameras.period_seconds
+        return columns.get("timestamp", evenly).reshape(-1).astype(np.float64)
 
     def check_streams(self, first: int, stop: int) -> None:
-        for key in (key for name, key in self._cameras.items() if name not in self._in_table):
-            last_in_file = {self._found_video(episode, key): episode for episode in range(first, stop)}
-            for path, episode in last_in_file.items():
-                if len(seconds := self._times(episode, key)):
-                    with reading(path, self.ids[episode]):
-                        video.check_reaches(path, seconds[-1], self._period, f"{path}, episode {self.ids[episode]}")
-
-    def _times(self, episode: int, key: str) -> np.ndarray:
-        """Of the episode's frames in its video."""
-        columns = self._columns(episode, episode + 1)
-        count = len(columns[self._needed[0]])
-        seconds = columns.get("timestamp", np.arange(count) * self._period).reshape(-1).astype(np.float64)
-        if not (np.diff(seconds, prepend=0) >= 0).all():
-            raise InputError(f"{self.place(episode)}: its timestamps must rise from 0, and not be NaN.")
-        start = (self._stated(episode, key, "from_timestamp") or 0.0) if self._is_v3 else 0.0
-        if count and seconds[0] > self._period / 2:
-            # GR00T stamps a step with the time of its end. If the video ends too soon for that, it began with the step.
-            end = self._stated(episode, key, "to_timestamp") if self._is_v3 else None
-            if start + seconds[-1] > (end or self._measured(episode, key)[1]) - self._period / 2:
-                seconds -= seconds[0]
-        return start + seconds
+        self._cameras.check(first, stop, self._timestamps)
 
     def frames(self, episode: int, key: Key, start: int, stop: int) -> np.ndarray:
-        column, size = self._cameras[key[0]], self._sizes[key[0]]
-        if key[0] in self._in_table:
-            return self._pictures(episode, column, start, stop, size)
-        path, seconds = self._found_video(episode, column), self._times(episode, column)[start:stop]
-        with reading(path, self.ids[episode]):
-            return video.frames_at(path, seconds, self._period, size, f"{path}, episode {self.ids[episode]}")
-
-    def _pictures(self, episode: int, column: str, start: int, stop: int, size: tuple[int, int] | None) -> np.ndarray:
-        """Images that the table itself holds, encoded. Those that it only names by path are not followed."""
-        offset = self._index.offset[episode]
-        with reading(self.file_of(episode), self.ids[episode]), open_table(self.file_of(episode)) as file:
-            bounds = np.cumsum([0, *(file.metadata.row_group(each).num_rows for each in range(file.num_row_groups))])
-            low, high = np.searchsorted(bounds, [offset + start, offset + stop - 1], "right") - 1
-            cells = file.read_row_groups(range(low, high + 1), [column])[column]
-            encoded = [each["bytes"] for each in cells.slice(offset + start - bounds[low], stop - start).to_pylist()]
-            if None in encoded:
-                raise InputError(f"{self.place(episode)}: {column} names image files, in place of holding the images.")
-            decoded = [Image.open(io.BytesIO(each), formats=["PNG", "JPEG"]).convert("RGB") for each in encoded]
-            return np.stack([np.asarray(each.resize(size[::-1]) if size else each) for each in decoded])
-
-
-def _chosen(what: str, available: dict[str, Any], names: Any) -> dict[str, Any]:
-    for name in listed(names):
-        check_choice(what, name, available)
-    return available if names is None else {name: available[name] for name in listed(names)}
+        return self._cameras.frames(key[0], episode, slice(start, stop), self._timestamps)
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -338,7 +250,3 @@ def _is_numeric(kind: Any) -> bool:
     while hasattr(kind, "value_type"):
         kind = kind.value_type
     return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-
-
-def _is_picture(schema: Any, name: str) -> bool:
-    return "bytes: " in str(schema.field(name).type)

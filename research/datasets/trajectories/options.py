@@ -71,3 +71,10 @@ def built(kind: type[T], settings: Mapping[str, Any], what: str) -> T:
 
 def listed(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def chosen(what: str, available: dict[str, T], names: Names | None) -> dict[str, T]:
+    """Those that an option names, in its order, or all if it is unset."""
+    for name in listed(names):
+        check_choice(what, name, available)
+    return available if names is None else {name: available[name] for name in listed(names)}
