@@ -32,6 +32,15 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}\nSee {self.prog} --help.")
 
 
+def _reader_has_left() -> bool:
+    """As `head` does."""
+    try:
+        print(flush=True)
+    except BrokenPipeError:
+        return True
+    return False
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or arguments[0] in ("-h", "--help"):
@@ -49,12 +58,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         check_choice("command", arguments[0], COMMANDS)
         parser = Parser(prog=f"research {arguments[0]}", description=COMMANDS[arguments[0]], allow_abbrev=False)
-        return importlib.import_module(f"research.commands.{arguments[0]}").main(parser, arguments[1:]) or 0
+        status = importlib.import_module(f"research.commands.{arguments[0]}").main(parser, arguments[1:]) or 0
+        sys.stdout.flush()
+        return status
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    except BrokenPipeError:
+        if not _reader_has_left():  # some other pipe
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        return 141
     finally:
         log.removeHandler(handler)

@@ -19,8 +19,9 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if options.json:
         print(json.dumps(description))
         return
+    width = max(map(len, description)) + 2
     for name, value in description.items():
-        print(f"{name.replace('_', ' '):<14}{_shown(value, indent=14)}")
+        print(f"{name.replace('_', ' '):<{width}}{_shown(value, indent=width)}")
 
 
 def _shown(value: Any, indent: int) -> str:

@@ -31,7 +31,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         with run_progress() as progress:
             summary = fit(config, out, progress)
         if summary:  # other ranks have none
-            score = "no score" if summary["score"] is None else f"score {summary['score']:.4g}"
+            score = _no_score(config["score"]) if summary["score"] is None else f"score {summary['score']:.4g}"
             steps = f"{summary['env_steps']:,} steps and " if summary["env_steps"] else ""
             print(f"Finished {steps}{summary['updates']:,} updates in {summary['train_seconds']:.1f} s, with {score}.")
             if evaluation := summary.get("evaluation"):
@@ -39,3 +39,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             if config["run"]["profile"]:
                 print(describe(summary["profile"]) if "profile" in summary else "It ran without --profile.")
             print(f"The run is in {out}")
+
+
+def _no_score(score: dict) -> str:
+    cause = "no episode finished" if score["source"] == "training" else f"{score['metric']} was never recorded"
+    return f"no score, since {cause}"

@@ -1,6 +1,7 @@
 """`reproduce`, `ablate` and `tune`, on real runs of a few hundred steps."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,14 @@ for command in ("reproduce", "ablate", "report", "tune"):
 sys.exit(", ".join({"torch", "scipy", "matplotlib"} & set(sys.modules)) or 0)"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "research", "list"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_reproduce_from_a_dry_run_to_publishing(paper, capsys):
