@@ -86,6 +86,9 @@ def parse_yaml(text: str, origin: str) -> Any:
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first
             raise InputError(f"{origin} {TOO_DEEP}") from error
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if error.problem_mark and "cannot start any token" in str(error.problem):  # libyaml does not say which
+            found = text[error.problem_mark.index :][:1]
+            error.problem = "a tab, where it takes only spaces" if found == "\t" else f"{found!r} must be in quotes"
         start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{origin}{line}: broken YAML: {error.problem}{start}.") from error
     except (yaml.YAMLError, ValueError) as error:

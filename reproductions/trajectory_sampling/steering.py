@@ -4,14 +4,11 @@ A point must reach the origin. Its controls are turned by an angle that depends 
 """
 
 import numpy as np
-from gymnasium import spaces
 
 EPISODES = (1800, 150, 40, 10)  # demonstrations of each task
 TASKS = len(EPISODES)
 SPEED, GOAL_RADIUS, MAX_STEPS = 0.05, 0.06, 30
 NOISE = 0.1  # in the demonstrator's actions
-OBSERVATIONS = spaces.Box(-np.inf, np.inf, (2 + TASKS,), np.float32)  # the position, and the task as one-hot
-ACTIONS = spaces.Box(-1, 1, (2,), np.float32)
 
 
 def starts(count, generator):
@@ -25,6 +22,7 @@ def turn(positions, tasks):
 
 
 def observe(positions, tasks):
+    """The position, and the task as one-hot."""
     return np.column_stack([positions.real, positions.imag, np.eye(TASKS)[tasks]]).astype(np.float32)
 
 

@@ -116,7 +116,7 @@ class CausalModel(nn.Module):
     def _choose_trained(self) -> None:
         tuning, network = self.tuning, self.network
         if tuning.gradient_checkpointing:
-            network.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+            network.activation_checkpointing_enable({"use_reentrant": False})
             network.disable_input_require_grads()  # or the backward pass would run on through frozen blocks
         self._adapters: list[Any] = []
         if not (tuning.lora_rank or tuning.top_blocks):

@@ -34,7 +34,8 @@ LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n},
     ("text", "expected"),
     [
         ("a: 1\nb: [1, 2\nc: 3\n", "line 3: broken YAML"),
-        ("a:\n\tb: 1\n", "line 2: broken YAML"),
+        ("é:\n\tb: 1\n", "line 2: broken YAML: a tab"),
+        ("```yaml\na: 1\n", "line 1: broken YAML: '`' must be in quotes"),
         ("a: 1\nb: 2\na: 3\n", "line 3: broken YAML: 'a' is set twice"),
         ("a: !!python/name:len\n", "line 1: broken YAML"),
         ("", "is empty"),
@@ -45,10 +46,10 @@ LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n},
         (LAUGHS, "expands beyond"),
         ("#" * 1_000_001, "larger than the limit"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_broken_file_is_refused_by_cause(text, expected):
-    Path("mine.yaml").write_text(text)
+    Path("mine.yaml").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=expected):
         read_yaml(Path("mine.yaml"))
 
