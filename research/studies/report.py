@@ -136,7 +136,8 @@ def print_report(analysis: Analysis, out: Path, images: list[Path]) -> None:
         claims_by_note: dict[str, list[str]] = {}
         for each in verdicts[:MAX_PRINTED_ROWS]:
             for note in [*each.notes, *[each.claim.note] * bool(each.claim.note)]:
-                claims_by_note.setdefault(note, []).append(each.claim.claim)
+                if each.claim.claim not in claims_by_note.setdefault(note, []):  # a rerun repeats its claim
+                    claims_by_note[note].append(each.claim.claim)
         for note, claims in claims_by_note.items():
             _print_note(f"{', '.join(claims) if len(claims) <= 3 else f'{len(claims)} claims'}: {note}")
     elif analysis.comparisons:
