@@ -13,7 +13,7 @@ ARITHMETIC: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multi
 ARITHMETIC |= {"neg": np.negative, "reciprocal": np.reciprocal, "minimum": np.minimum, "maximum": np.maximum}
 ARITHMETIC |= {"eq": np.equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 LOGIC: dict[str, Any] = {"bitwise_not": np.invert, "bitwise_and": np.bitwise_and, "bitwise_or": np.bitwise_or}
-TYPES = {torch.bool: np.bool_, torch.int64: np.int64, torch.float32: np.float32, torch.float64: np.float64}
+TYPES = (torch.bool, torch.int64, torch.float32, torch.float64)
 
 
 def in_numpy(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Callable[[], Any] | None:

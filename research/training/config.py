@@ -117,12 +117,14 @@ def complete(raw: Config, overrides: Overrides = ()) -> Config:
 
 def _declared_type(raw: Config, key: str) -> Any:
     """None for what the parser does not declare, such as a recipe's arguments, and for the Trainer's own words."""
+    if key.startswith("trainer."):
+        return None
     try:
         actions = parser_for(method_class(raw))._actions
     except InputError:  # a later override may name the method
         return None
     declared = {full_key(each.dest): getattr(each, "_typehint", None) for each in actions}
-    return None if key.startswith("trainer.") else declared.get(full_key(key))
+    return declared.get(full_key(key))
 
 
 def _normalise(raw: Config) -> Config:

@@ -15,9 +15,10 @@ import torch
 
 from research import generators
 from research.envs import make_single
+from research.envs.batched import Arrays
 from research.errors import InputError, RunError, import_extra
 from research.files import atomic_write
-from research.training.portable import NEXT_STATE, STATE, Arrays, PortablePolicy, next_name
+from research.training.portable import NEXT_STATE, STATE, PortablePolicy, next_name
 from research.training.saved import LoadedPolicy, SavedRun
 
 VERIFIED_STEPS = 200

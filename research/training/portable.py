@@ -10,13 +10,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from research.envs.batched import Arrays
 from research.envs.spaces import MASK, Codec
 from research.policy import Policy
 from research.rows import Columns, align, blank_row
 
 STATE, NEXT_STATE = "state.", "next_state."
 PREVIOUS_ACTION = f"{STATE}previous_action"
-Arrays = dict[str, np.ndarray]
 
 
 class PortablePolicy(nn.Module):
