@@ -53,14 +53,29 @@ tiers:
                        Reacher-v4, Swimmer-v4, Walker2d-v4]
         variants:
           reference: {}
+      # The broken control makes one update a round, where it should make 320.
+      - config: ppo/mujoco
+        seeds: 3
+        seconds: 100
+        tasks: *seven
+        variants:
+          starved: {model.epochs: 1, model.batch_size: 2048, data.num_envs: 16, data.round_steps: 128}
+      # These tasks have names of their own, so that --tasks can run and publish them apart from those above.
       - config: ppo/mujoco
         set: *as_in_the_paper
         seeds: 3
         seconds: 300
-        tasks: *seven
+        tasks:
+          HalfCheetah ablation: HalfCheetah-v4
+          Hopper ablation: Hopper-v4
+          InvertedDoublePendulum ablation: InvertedDoublePendulum-v4
+          InvertedPendulum ablation: InvertedPendulum-v4
+          Reacher ablation: Reacher-v4
+          Swimmer ablation: Swimmer-v4
+          Walker2d ablation: Walker2d-v4
         variants:
           clip 0.2: {}
-          unclipped: {model.objective: unclipped}  # also the broken control
+          unclipped: {model.objective: unclipped}
       - config: ppo/cartpole
         seeds: 5
         seconds: 70
