@@ -60,7 +60,7 @@ tiers:
           sac: {}
       - seeds: 3
         variants:
-          myopic: {model.gamma: 0}  # the broken control
+          starved: {data.updates_per_step: 0.1, seconds: 160}  # the broken control makes a tenth of the updates
   gpu:
     cost: 100 GPU-minutes (estimated)
     config: rlpd/mujoco
