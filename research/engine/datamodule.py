@@ -25,7 +25,7 @@ from research.envs.factory import time_limit
 from research.envs.goal_reward import GoalReward
 from research.methods import Method
 from research.replay import Dataset, Sampler
-from research.replay.archive import Archive
+from research.replay.archive import Archive, rank_folder
 from research.replay.ring import Storage
 from research.replay.store import Layout
 from research.sources import Collector, NoRows, Source, Workers
@@ -250,7 +250,7 @@ class ReplayDataModule(LightningDataModule):
         )
         layout = replace(layout, rank=trainer.global_rank)
         self.rounds = Rounds(method, self.source, layout, self.pacing, self.seed, trainer)
-        self.archive = Archive(self.replay_dir / f"rank{trainer.global_rank}") if self.replay_dir else None
+        self.archive = Archive(rank_folder(self.replay_dir, trainer.global_rank)) if self.replay_dir else None
         watchers.refuse_useless_callbacks(trainer)
         if method.cycle > 1 or method.defines("update_stages") or not method.automatic_optimization:
             lightning_compat.allow_unused_parameters(trainer)

@@ -9,7 +9,7 @@ import torch
 from research import ranks
 from research.methods import Method
 from research.replay import Sampler
-from research.replay.archive import Archive
+from research.replay.archive import Archive, rank_folder
 from research.replay.ring import Storage
 from research.replay.store import Layout
 from research.sources import Source
@@ -29,7 +29,7 @@ def inherit(
 ) -> tuple[bool, bool]:
     """Whether the samplers kept what they held, and whether the sources go on as if nothing had happened."""
     before, manifests = earlier_layout(saved, layout), saved["manifests"]
-    archives = [Archive(archive.folder.with_name(f"rank{rank}")) for rank in range(before.ranks)]
+    archives = [Archive(rank_folder(archive.folder.parent, rank)) for rank in range(before.ranks)]
 
     @functools.lru_cache(maxsize=1)  # so that memory holds one earlier rank's replay at a time
     def earlier(rank: int) -> Sampler:

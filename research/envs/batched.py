@@ -14,6 +14,7 @@ from research.envs.spaces import MASK, Codec
 
 Arrays = dict[str, np.ndarray]
 CHECKED_ROWS = 200  # the first ones only, since checking costs more than a small simulator's step
+STEP_VALUES = "(observation, reward, terminated, truncated, info)"
 
 
 class Envs(ABC):
@@ -104,7 +105,10 @@ class LoopEnvs(Envs):
                 observation, info = env.reset()
                 rows["is_first"][cell], self.ended[index] = True, False
             else:
-                observation, reward, terminated, truncated, info = env.step(self.actions[index])
+                step = env.step(self.actions[index])
+                if len(step) != 5:
+                    raise InputError(f"step() must return {STEP_VALUES}, as in Gymnasium, but gave {len(step)} values.")
+                observation, reward, terminated, truncated, info = step
                 try:
                     rows["reward"][cell] = rows["raw_reward"][cell] = reward
                 except (TypeError, ValueError):

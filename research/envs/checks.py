@@ -61,6 +61,12 @@ def check_row(codec: Codec, observation: Any, info: Any, leading: tuple[int, ...
             raise InputError(f"{name} {fault}. Make the observation_space say what the environment really gives.")
 
 
+def check_masks(rows: dict[str, np.ndarray]) -> None:
+    """Rows [T, B]. Only an episode's last observation may allow no action, since none is taken from it."""
+    if not (rows[MASK].any(-1) | rows["is_last"]).all():
+        warn_once(f"An {MASK} allows no action, but its episode goes on, so the policy takes a forbidden one.")
+
+
 def _shape_fault(leaf: Leaf, values: np.ndarray, leading: tuple[int, ...]) -> str | None:
     declared = (*leading, *leaf.source_shape)
     found, wanted = ([size for size in shape if size > 1] for shape in (values.shape, declared))

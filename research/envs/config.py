@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from research.config.imports import Recipe
 from research.core.errors import check_range
+from research.envs.checks import warn_once
+
+COUNTED_BY_THE_RUN = ("env_steps", "return", "length", "stream")
 
 
 @dataclass
@@ -28,3 +31,7 @@ class EnvConfig:
 
     def __post_init__(self) -> None:
         check_range(1, 1024, frame_stack=self.frame_stack)
+        for key in self.info_keys:
+            if key in COUNTED_BY_THE_RUN:
+                warn_once(f"info[{key!r}] is not recorded, because a run counts its own {key}. Give it another name.")
+        self.info_keys = [key for key in self.info_keys if key not in COUNTED_BY_THE_RUN]

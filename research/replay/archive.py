@@ -23,6 +23,16 @@ BLOCK_VALUES = 4096  # a block of zeros in a sampler's tensor is left out
 Manifest = dict[str, Any]
 
 
+def rank_folder(replay_dir: Path, rank: int) -> Path:
+    return replay_dir / f"rank{rank}"
+
+
+def rank_folders(replay_dir: Path) -> dict[int, Path]:
+    """Those that exist, by their rank."""
+    ranks = (folder.name.removeprefix("rank") for folder in replay_dir.glob("rank*"))
+    return {int(rank): rank_folder(replay_dir, int(rank)) for rank in ranks if rank.isdecimal()}
+
+
 class Archive:
     """One rank's files. A manifest, kept in the checkpoint, names those that make up one moment."""
 

@@ -12,7 +12,7 @@ from research import ranks
 from research.core import sharding
 from research.core.errors import Diverged, InputError, RunError
 from research.engine.datamodule import ReplayDataModule
-from research.replay.archive import Archive
+from research.replay.archive import Archive, rank_folder, rank_folders
 from research.runs.folder import RunFolder, load_checkpoint
 from research.util import shard_files
 
@@ -59,7 +59,7 @@ def save(trainer: Trainer, data: ReplayDataModule, folder: RunFolder, with_repla
 
 def _drop_departed_ranks(folder: RunFolder, replay_dir: Path, count: int) -> None:
     """The replay of ranks that the run no longer has, once the checkpoint before the last is without them too."""
-    departed = [each for each in replay_dir.glob("rank*") if each.name[4:].isdigit() and int(each.name[4:]) >= count]
+    departed = [each for rank, each in rank_folders(replay_dir).items() if rank >= count]
     with contextlib.suppress(InputError):
         if departed and load_checkpoint(folder.previous)[DATA_KEY]["ranks"] <= count:
             for each in departed:
@@ -82,7 +82,7 @@ def find(folder: RunFolder, replay_dir: Path | None) -> tuple[Path, dict[str, An
         try:
             for index, manifest in enumerate(checkpoint[DATA_KEY].get("manifests", []) if replay_dir else []):
                 assert replay_dir is not None
-                Archive(replay_dir / f"rank{index}").check(manifest)
+                Archive(rank_folder(replay_dir, index)).check(manifest)
         except InputError as error:
             log.warning(error)
             problems.append(str(error))

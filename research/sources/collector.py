@@ -14,6 +14,7 @@ from research.core.policy import Policy
 from research.core.rows import Chunk, Columns, blank_row
 from research.envs import EnvConfig, make_envs
 from research.envs.batched import Arrays
+from research.envs.checks import check_masks
 from research.replay import Sampler
 from research.sources.acting import Acting, example_row, joined
 from research.sources.base import HEARTBEAT, Placement, Request, Source
@@ -122,6 +123,8 @@ class Collector(Source):
         if len(recorded) < rows:
             arrays = {name: values[: len(recorded)] for name, values in arrays.items()}
             columns = {name: values[: len(recorded)] for name, values in columns.items()}
+        if self.spec["action_mask"]:
+            check_masks(arrays)
         return self._chunks(arrays, columns | outputs, partial_rows, was_reset)
 
     def _send(self) -> None:

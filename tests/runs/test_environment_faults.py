@@ -64,6 +64,7 @@ def test_one_that_loses_nothing_is_not(space, observation):
         (("self.time += 1", "__import__('sys').exit()"), 1, "raised SystemExit: no message (task.py"),
         (("REWARD = 1.0", "__import__('sys').exit()"), 1, "ended it early"),
         (('np.zeros(2, "f"), {}', 'np.zeros(2, "f")'), 2, "reset() must return (observation, info)"),
+        (("5, False, {}", "5, {}"), 2, "truncated, info), as in Gymnasium, but gave 4 values"),
     ],
 )
 def test_a_mistake_is_named(change, status, expected, write, capsys):
@@ -76,6 +77,20 @@ def test_a_reward_and_flags_of_shape_1_are_taken(write):
     write(change=("REWARD, self.time == 5", "np.full(1, 2.0), np.array([self.time == 5])"))
     assert fit() == 0
     assert summary("run")["score"] == 10
+
+
+def test_an_info_key_cannot_replace_the_return(write, caplog):
+    write(change=("False, {}", "False, {'return': 99}"))
+    assert fit(data__env__info_keys=["return"]) == 0
+    assert summary("run")["score"] == 5
+    assert "info['return'] is not recorded" in caplog.text
+
+
+@pytest.mark.parametrize(("stuck_at", "is_named"), [(3, True), (5, False)])
+def test_a_mask_that_allows_nothing_is_named_unless_the_episode_has_ended(stuck_at, is_named, write, caplog):
+    write(change=("{}", f"{{'action_mask': np.full(2, self.time != {stuck_at})}}"))
+    assert fit() == 0
+    assert ("allows no action" in caplog.text) == is_named
 
 
 def test_a_class_takes_a_time_limit_as_a_registered_id_does(write):
