@@ -46,21 +46,23 @@ tiers:
           rlpd: {seconds: 13}
           rlpd without LayerNorm: {model.layer_norm: false, seconds: 12}
   published:
-    cost: 3.5 core-hours (estimated)
+    cost: 1.5 core-hours (estimated)
     config: sac/mujoco
-    set:
-      {steps: 1e5, data.warmup_fraction: 0.1, eval_every: 5000, score.source: evaluation, score.last: null,
-       score.window: 0}
-    tasks: [HalfCheetah-v4]
-    seconds: 1600
+    set: {eval_every: 5000, score.source: evaluation, score.last: null, score.window: 0}
+    tasks:  # each begins with 10,000 random steps
+      HalfCheetah-v4: {env: HalfCheetah-v4, steps: 1e5, data.warmup_fraction: 0.1}
+      InvertedDoublePendulum-v4: {env: InvertedDoublePendulum-v4, steps: 25_000, data.warmup_fraction: 0.4}
+      Reacher-v4: {env: Reacher-v4, steps: 25_000, data.warmup_fraction: 0.4}
     smoke: *small
     blocks:
       - seeds: 5
+        seconds: 300
         variants:
           sac: {}
       - seeds: 3
+        seconds: 50
         variants:
-          starved: {data.updates_per_step: 0.1, seconds: 160}  # the broken control makes a tenth of the updates
+          starved: {data.updates_per_step: 0.1}  # the broken control makes a tenth of the updates
   gpu:
     cost: 100 GPU-minutes (estimated)
     config: rlpd/mujoco

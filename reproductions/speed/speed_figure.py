@@ -14,7 +14,6 @@ def _draw_panel(axes: Any, rows: list[Row], title: str, label: str, colours: dic
         measured, low, high = (float(each[name]) for name in ("measured", "low", "high"))
         spread = [[measured - low], [high - measured]]
         axes.barh(place, measured, 0.6, xerr=spread, color=colours[_origin(each)], capsize=2, label=_origin(each))
-        axes.vlines(float(each["target"].split()[-1]), place - 0.45, place + 0.45, color="red")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [label.format(**each) for each in rows])
     axes.set_title(title)
@@ -41,5 +40,5 @@ def draw(rows: list[Row], path: Path) -> None:
         _draw_panel(axes, *panel, colours)
         bars |= {label: bar for bar, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(bars.values(), bars, loc="outside upper center", ncols=2, frameon=False)
-    figure.supxlabel("Our speed over the other side's: the median and range of the turns. Red marks the target.")
+    figure.supxlabel("Our speed over the other side's: the median and range of the turns.")
     figure.savefig(path, dpi=110)
