@@ -6,6 +6,8 @@ from pathlib import Path
 from research.cli import main
 from research.core.errors import InputError
 
+MARKS = (("format", "x", -0.12, "begins with a number"), ("reward", "o", 0.12, "right"))
+
 
 def prepare(options, folder):
     from research.datasets.text import write_rows
@@ -27,20 +29,20 @@ def figures(results):
 
     if not all("format" in run.summary.get("evaluation", {}) for run in results.runs):
         return {}
-    figure = Figure(figsize=(6.5, 3.5), layout="constrained")
+    figure = Figure(figsize=(1.5 + 5 * len(results.tasks), 3.5), layout="constrained")
     figure.set_label("The format and the task, on unseen sums. Each mark is one seed.")
-    axes = figure.subplots()
-    for metric, marker, shift, label in (
-        ("format", "x", -0.12, "begins with a number"),
-        ("reward", "o", 0.12, "right"),
-    ):
-        shares = [run.summary["evaluation"][metric] for run in results.runs]
-        places = [results.variants.index(run.variant) + shift for run in results.runs]
-        axes.plot(shares, places, marker, fillstyle="none", label=label)
-    axes.set_yticks(range(len(results.variants)), results.variants)
-    axes.set(xlabel="share of sampled answers", xlim=(-0.03, 1.03))
-    axes.invert_yaxis()
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    panels = figure.subplots(1, len(results.tasks), squeeze=False)[0]
+    for axes, task in zip(panels, results.tasks, strict=True):
+        variants = [variant for variant in results.variants if results.of(variant, task)]
+        runs = [run for run in results.runs if run.task == task]
+        for metric, marker, shift, label in MARKS:
+            shares = [run.summary["evaluation"][metric] for run in runs]
+            places = [variants.index(run.variant) + shift for run in runs]
+            axes.plot(shares, places, marker, fillstyle="none", label=label)
+        axes.set_yticks(range(len(variants)), variants)
+        axes.set(title=task, xlabel="share of sampled answers", xlim=(-0.03, 1.03))
+        axes.invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
     return {"format_and_task": figure}
 
 

@@ -15,18 +15,29 @@ preload: [peft, transformers.models.llama.modeling_llama]
 seeds: 3
 tiers:
   cpu:
-    cost: 8 minutes on two cores
+    cost: 15 minutes on two cores
     config: grpo/arithmetic
     curves: [reward, format, answer_tokens]
-    seconds: 55
-    tasks: {sums to 24: {}}
-    variants:
-      untrained: {<<: *untrained, seconds: 8}
-      GRPO: {}
-      Dr. GRPO: *dr_grpo
-      DAPO: *dapo
-      format only: *format_only
-      reward head: {model.reward_head: true}
+    seconds: 40
+    blocks:
+      # The untrained model is right about a third of the time here, so there is a gradient from the first round.
+      - tasks: &led_in {led-in sums: {data.dataset.lead_in: The answer is}}
+        seeds: 10
+        variants:
+          untrained: {<<: *untrained, seconds: 8}
+          GRPO: {}
+      - tasks: *led_in
+        seeds: 5
+        variants:
+          format only: *format_only
+      - tasks: {sums to 24: {}}
+        variants:
+          untrained: {<<: *untrained, seconds: 8}
+          GRPO: {}
+          Dr. GRPO: *dr_grpo
+          DAPO: *dapo
+          format only: *format_only
+          reward head: {model.reward_head: true}
   gpu:
     cost: 1.3 GPU-hours (estimated)
     config: grpo/arithmetic

@@ -7,13 +7,17 @@ from research.core.errors import check_range
 from research.datasets.text import TextDataset
 
 
-def sums(smallest: int = 2, largest: int = 12) -> TextDataset:
-    """Each sum of two numbers in a range, in one order only, so that a held-out sum is unseen either way round."""
+def sums(smallest: int = 2, largest: int = 12, lead_in: str = "") -> TextDataset:
+    """Each sum of two numbers in a range, in one order only, so that a held-out sum is unseen either way round.
+
+    `lead_in` is the answer's first words, such as "The answer is". It ends the prompt, and so invites a number.
+    """
     check_range(0, 999, smallest=smallest)
     check_range(smallest + 1, 1000, largest=largest)
     pairs = itertools.combinations_with_replacement(range(smallest, largest + 1), 2)
     mixed = ((a, b) if (a * 7 + b * 3) % 4 < 2 else (b, a) for a, b in pairs)  # or the second would always be larger
-    return TextDataset(({"prompt": f"Q: What is {a} + {b}?\nA:", "answer": a + b} for a, b in mixed), "prompts")
+    rows = ({"prompt": f"Q: What is {a} + {b}?\nA: {lead_in}".rstrip(), "answer": a + b} for a, b in mixed)
+    return TextDataset(rows, "prompts")
 
 
 def correct(completion: str, answer: int | str) -> dict[str, float]:

@@ -494,6 +494,8 @@ def echo(completion):
 def test_sums_are_unseen_either_way_round_and_worked_answers_are_checked_by_their_end():
     rows = list(arithmetic.sums(2, 9))
     assert len({frozenset(re.findall(r"\d+", row["prompt"])) for row in rows}) == len(rows) == 36
+    assert rows[0] == {"prompt": "Q: What is 2 + 2?\nA:", "answer": 4}
+    assert next(iter(arithmetic.sums(2, 9, "It is")))["prompt"] == "Q: What is 2 + 2?\nA: It is"
     scorer, replies = (
         RewardScorer("research.agents.scores.last_number"),
         ["2 boxes make 1,200.00.", "1200, less 2", "none"],
