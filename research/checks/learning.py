@@ -67,8 +67,8 @@ def learns_a_probe_task(subject: Subject) -> str:
     delayed = _attempt(subject, delayed=True)
     outcome = f"{delayed.score:.2f} of 1 after {delayed.updates:,} updates"
     if delayed.solved:
-        how = "as the data's demonstrations do" if subject.imitates else "for a reward one step later"
-        return f"It scored {outcome}, answering a cue {how}."
+        how = "as the demonstrations do" if subject.imitates else "and is rewarded one step later"
+        return f"It scored {outcome}, where it must name a cue {how}."
     if delayed.out_of_time:
         raise Skipped(f"Undecided: it had scored {outcome} when its {subject.seconds:g} s ran out. Raise --seconds.")
     if subject.imitates:

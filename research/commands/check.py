@@ -29,8 +29,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         subject = Subject(resolve(options.config, overrides), Path(scratch), options.seconds)
         if mujoco := sys.modules.get("mujoco"):  # or each of many trials would repeat its model's warnings
             mujoco.set_mju_user_warning(functools.cache(logging.getLogger("research").warning))
-        lowered = "".join(f", {key} {value}" for key, value in subject.lowered.items())
-        print(f"Checking on one CPU, with little data{lowered}.", file=sys.stderr)
+        lowered = "".join(f" It lowers {key} to {value}." for key, value in subject.lowered.items())
+        print(f"Checking on one CPU, with little data.{lowered}", file=sys.stderr)
         for result in run_checks(subject):
             failed |= result.status == "failed"
             print(f"{result.status:<8}{result.title}: {result.diagnosis}", flush=True)

@@ -99,6 +99,7 @@ class PPO(Method):
         stop_kl: End a round's updates once the mean KL over the current epoch passes this.
         value_weight: c₁.
         entropy_weight: c₂.
+        epochs: Passes over each rollout.
         batch_size: Steps in one update, over all ranks.
         anneal_learning_rate: It falls linearly to 0 over the budget.
         adaptive_learning_rate: In place of annealing, change it by a factor of 1.5 after each update whose KL was not

@@ -135,7 +135,8 @@ class Figures:
         only_grid = bool(grid and grid.named and (list(grid.cells), grid.tasks) == (analysis.variants, analysis.tasks))
         spread = f"the mean over seeds. Bands: {BANDS[self.look.band]}"
         yield "curves", f"Against steps: {spread}.", partial(self.curves, "", "steps", only_grid)
-        yield "curves_time", f"Against training time: {spread}.", partial(self.curves, "", "seconds", only_grid)
+        held = "A run that has ended is held at its last value."
+        yield "curves_time", f"Against training time: {spread}. {held}", partial(self.curves, "", "seconds", only_grid)
         by_factor = partial(self.curves, "", "steps", True) if grid and not only_grid else lambda: None
         yield "curves_by_factor", f"By factor: {spread}.", by_factor
         yield "scores", "Every seed's score, the mean over seeds, and its 95% t interval.", self.scores
