@@ -46,7 +46,7 @@ tiers:
           rlpd: {seconds: 13}
           rlpd without LayerNorm: {model.layer_norm: false, seconds: 12}
   published:
-    cost: 1.5 core-hours (estimated)
+    cost: 2.7 core-hours (estimated)
     config: sac/mujoco
     set: {eval_every: 5000, score.source: evaluation, score.last: null, score.window: 0}
     tasks:  # each begins with 10,000 random steps
@@ -56,11 +56,11 @@ tiers:
     smoke: *small
     blocks:
       - seeds: 5
-        seconds: 300
+        seconds: 500
         variants:
           sac: {}
       - seeds: 3
-        seconds: 50
+        seconds: 100
         variants:
           starved: {data.updates_per_step: 0.1}  # the broken control makes a tenth of the updates
   gpu:
