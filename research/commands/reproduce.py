@@ -110,7 +110,7 @@ def _reproduce(
     results = partial(gather, [out], accept_changes=options.accept_changes)
     study.require_hardware()
     if target and options.tasks:
-        check_part(tier, claims, options.tasks, target)
+        check_part(options.tasks, target)
     hooks = load_hooks(folder)
     prepared = hooks["prepare"](options, study.data_folder()) if "prepare" in hooks else None
     problems = study.run(study.plan(list((prepared or {}).items())))

@@ -7,6 +7,7 @@ import logging
 import operator
 import tempfile
 from collections.abc import Collection
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from PIL import Image
 
 from research.core.errors import InputError, RunError
 from research.studies.analysis import Analysis
-from research.studies.claims import Claim
+from research.studies.claims import WITHDRAWN
 from research.studies.design import Tier
 from research.studies.formats import FORMAT, MANIFEST, PROVENANCE, check_target, read_provenance
 from research.studies.manifest import folder_name
@@ -24,7 +25,7 @@ from research.studies.report import FigureHook, write_report
 from research.studies.results import Results
 from research.studies.scoreboard import Row, read_rows, standing_rows, write_scoreboard
 from research.studies.tidy import CURVE_COLUMNS, curve_rows, score_rows
-from research.studies.verdicts import tasks_of, write_verdicts
+from research.studies.verdicts import NOT_COMPARABLE, judge_all, tasks_of, write_verdicts
 from research.util.sheets import sheet_text
 
 log = logging.getLogger(__name__)
@@ -33,13 +34,13 @@ MAX_BYTES = 290_000
 ORIGIN_KEYS = ("commit", "versions", "hardware")
 
 
-def check_part(tier: Tier, claims: list[Claim], tasks: list[str], target: Path) -> None:
-    """Some of a tier's tasks may be published if they cut through no claim, and through nothing published before."""
-    wholes = [(f"Claim {claim.claim!r} is judged on", tasks_of(claim, tier.planned)) for claim in claims]
-    wholes += [(f"{target} has figures of", part["tasks"]) for part in _parts(target)]
-    for what, whole in wholes:
+def check_part(tasks: list[str], target: Path) -> None:
+    """Some of a tier's tasks may be published if they cut through nothing that was published before."""
+    for whole in (part["tasks"] for part in _parts(target)):
         if not set(whole).isdisjoint(tasks) and not set(whole) <= set(tasks):
-            raise InputError(f"{what} {', '.join(whole)} together. To publish one, give --tasks all of them.")
+            raise InputError(
+                f"{target} has figures of {', '.join(whole)} together. To publish one, give --tasks all of them."
+            )
 
 
 def publish_study(analysis: Analysis, out: Path, images: list[Path], target: Path) -> None:
@@ -58,8 +59,9 @@ def publish_study(analysis: Analysis, out: Path, images: list[Path], target: Pat
 def publish_part(results: Results, tier: Tier, hook: FigureHook | None, out: Path, target: Path) -> None:
     """Some of a tier's tasks. The rows and the figures of its other tasks stay as they were published."""
     manifest, tasks = results.manifest, results.tasks
-    check_part(tier, results.claims, tasks, target)
+    check_part(tasks, target)
     _check_complete(results, tasks, out)
+    _check_wider_claims(results)
     analysis = Analysis(results)
     kept = [part for part in _parts(target) if set(part["tasks"]).isdisjoint(tasks)]
     kept_tasks = {task for part in kept for task in part["tasks"]}
@@ -67,7 +69,10 @@ def publish_part(results: Results, tier: Tier, hook: FigureHook | None, out: Pat
     def kept_rows(name: str) -> list[Row]:
         return [row for row in read_rows(target / name) if row["task"] in kept_tasks] if kept else []
 
-    ours = [each for each in analysis.verdicts if tasks_of(each.claim, manifest.planned)[0] in tasks]
+    # A claim that reaches into a kept task keeps its stored row, so that a change to it since then is noticed.
+    reach = {claim.claim: set(tasks_of(claim, manifest.planned)) for claim in results.claims}
+    fresh = {name for name, needed in reach.items() if needed & set(tasks) and not needed & kept_tasks}
+    ours = [each for each in analysis.verdicts if each.claim.claim in fresh]
     stored = {row["claim"]: row for row in standing_rows(target / "verdicts.csv")} if kept else {}
     files = {"scores.csv": _table([*kept_rows("scores.csv"), *_scores(analysis, out)])}
     with tempfile.TemporaryDirectory() as folder:
@@ -112,6 +117,17 @@ def _check_complete(results: Results, tasks: Collection[str], out: Path) -> None
     planned = results.manifest.planned
     if ran != {(name, task): set(seeds) for name in planned for task, seeds in planned[name].items() if task in tasks}:
         raise InputError(f"Not published: {out} holds other variants, tasks or seeds than study.yaml states.")
+
+
+def _check_wider_claims(results: Results) -> None:
+    """A claim that needs other tasks too is judged later, from scores alone. So these runs' configs are checked now."""
+    manifest, here = results.manifest, set(results.tasks)
+    reach = {claim.claim: set(tasks_of(claim, manifest.planned)) for claim in results.claims}
+    wider = [raw for raw in manifest.claims if reach[raw["claim"]] & here and reach[raw["claim"]] - here]
+    planned = {name: {task: tasks[task] for task in here & tasks.keys()} for name, tasks in manifest.planned.items()}
+    for each in judge_all(Results(replace(manifest, planned=planned, claims=wider), results.runs)):
+        if each.verdict == NOT_COMPARABLE and each.claim.comparable and each.claim.role != WITHDRAWN:
+            raise InputError(f"Not published: these runs do not fit claim {each.claim.claim!r}. {each.notes[0]}")
 
 
 def _table(rows: list[dict[str, Any]]) -> bytes:

@@ -134,7 +134,7 @@ def test_reproduce_from_a_dry_run_to_publishing(paper, capsys):
 
 
 @pytest.mark.slow
-def test_tasks_are_published_one_after_another_from_any_folder(paper, capsys):
+def test_tasks_are_published_one_after_another_from_any_folder(paper):
     def state(tasks, *claims):
         (paper / "study.yaml").write_text(STUDY.replace("seconds: 200", f"tasks: {tasks}"))
         lines = ["claim,tier,kind,variant,task,metric,scored_on,value,direction,role", *claims]
@@ -145,11 +145,6 @@ def test_tasks_are_published_one_after_another_from_any_folder(paper, capsys):
 
     published = Path("results/my papér/cpu")
     pole, acrobot = (f"{task},cpu,threshold,a,{task},updates,summary,1,higher,primary" for task in TWO_TASKS)
-    state(TWO_TASKS, pole, acrobot, "both,cpu,threshold,a,*,updates,summary,1,higher,")
-    assert publish("CartPole-v1", "first") == 2
-    assert "'both' is judged on CartPole-v1, Acrobot-v1 together" in capsys.readouterr().err
-    assert not Path("first").exists()
-
     state(TWO_TASKS, pole, acrobot)
     assert publish("CartPole-v1", "first") == 0
     assert research("reproduce", paper, "--rejudge") == 0
@@ -178,6 +173,36 @@ def test_tasks_are_published_one_after_another_from_any_folder(paper, capsys):
     state(TWO_TASKS, pole, acrobot)
     assert publish("Acrobot-v1", "second") == 0
     assert len(rows(published / "scores.csv")) == 6 and (published / "own.png").exists()
+
+
+@pytest.mark.slow
+def test_a_claim_on_two_tasks_is_judged_when_the_second_is_published(paper, capsys):
+    def state(mark, budget=100):
+        header = "claim,tier,kind,variant,task,metric,scored_on,value,direction,budget,budget_unit"
+        claim = f"both,cpu,threshold,a,*,env_steps,summary,{mark},higher,{budget},agent_steps"
+        (paper / "expected.csv").write_text(f"{header}\n{claim}")
+
+    def publish(task, out):
+        return research("reproduce", paper, "--tasks", task, "--out", out, "--publish")
+
+    (paper / "study.yaml").write_text(STUDY.replace("seconds: 200", f"tasks: {TWO_TASKS}"))
+    verdicts = Path("results/my papér/cpu/verdicts.csv")
+    state(90, budget=200)
+    assert publish("CartPole-v1", "wrong budget") == 2
+    assert "do not fit claim 'both'. The published budget is 200 agent steps" in capsys.readouterr().err
+    state(90)
+    assert publish("CartPole-v1", "first") == 0
+    assert [row["verdict"] for row in rows(verdicts)] == ["not run"]
+
+    state(80)
+    assert publish("Acrobot-v1", "second") == 2
+    assert "no claim 'both' with the same needs" in capsys.readouterr().err
+    state(90)
+    assert publish("Acrobot-v1", "second") == 0
+    assert [(row["verdict"], float(row["estimate"])) for row in rows(verdicts)] == [("reproduced", 100)]
+    assert research("reproduce", paper, "--tasks", *TWO_TASKS, "--out", "first", "--publish") == 0
+    assert publish("Acrobot-v1", "second") == 2
+    assert "has figures of CartPole-v1, Acrobot-v1 together" in capsys.readouterr().err
 
 
 def test_a_rerun_adds_seeds_up_to_the_next_look(paper):
