@@ -20,21 +20,37 @@ tiers:
       zero state: {model.stored_state: false}
       feed-forward: {model.recurrent: false}
   cpu:
-    cost: 12 minutes on two cores
+    cost: 32 minutes on two cores
     config: r2d2/memory
-    seeds: 5
-    seconds: 18
     baseline: zero
     curves: [discrepancy_first, discrepancy_last]
-    tasks:
-      switch: research/CueSwitch-v0
-      repeat: research/CueRepeat-v0
-      popgym: {env: popgym-RepeatPreviousEasy-v0, model.feed_previous: true, model.gamma: 0.5, model.n_step: 1}
-    variants:
-      zero: {model.stored_state: false}
-      zero + burn-in: {model.stored_state: false, model.burn_in_steps: 4}
-      stored: {}
-      stored + burn-in: {model.burn_in_steps: 4}
+    blocks:
+      - seeds: 5
+        seconds: 18
+        tasks:
+          switch: research/CueSwitch-v0
+          repeat: research/CueRepeat-v0
+          popgym: {env: popgym-RepeatPreviousEasy-v0, model.feed_previous: true, model.gamma: 0.5, model.n_step: 1}
+        variants: &four_starts
+          zero: {model.stored_state: false}
+          zero + burn-in: {model.stored_state: false, model.burn_in_steps: 4}
+          stored: {}
+          stored + burn-in: {model.burn_in_steps: 4}
+      # On these two, an item is shorter than the memory that the task needs.
+      - seeds: 8
+        seconds: 35
+        set: {model.learning_rate: 2e-3, eval-every: 5e3, eval-episodes: 32, score.window: 0.25}
+        tasks:
+          repeat first:
+            env: popgym-RepeatFirstEasy-v0
+            steps: 1.6e5
+            data.env.wrappers: [research.envs.benchmarks.RewardSign]
+            model.sequence_steps: 16
+            model.overlap_steps: 8
+            model.gamma: 0.5
+            model.n_step: 1
+          memory length: {env: bsuite/memory_len/5, steps: 6e4, model.sequence_steps: 4, model.overlap_steps: 2}
+        variants: *four_starts
   published:
     cost: 20 core-minutes (estimated)
     config: r2d2/bsuite

@@ -2,12 +2,21 @@
 
 import difflib
 import re
+from typing import SupportsFloat
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from research.core.errors import InputError, import_extra
 from research.envs.goals import CategoricalGrid, MazeSuccess, MissionSuccess
+
+
+class RewardSign(gymnasium.RewardWrapper):
+    """Pays −1, 0 or 1. POPGym divides rewards by an episode's length, and a large step size drowns Q-values that small."""
+
+    def reward(self, reward: SupportsFloat) -> float:
+        return float(np.sign(float(reward)))
 
 
 def register(env_id: str) -> None:

@@ -32,6 +32,17 @@ def test_bsuite_follows_its_seed_and_continues_from_a_snapshot():
     assert cues(env) == cues(twin)
 
 
+def test_the_sign_of_popgyms_reward_counts_right_and_wrong_answers():
+    env = make_single(EnvConfig("popgym-RepeatPreviousEasy-v0", wrappers=["research.envs.benchmarks.RewardSign"]))
+    cards = [env.reset(seed=0)[0]]
+    rewards = []
+    for error in (0, 0, 0, 0, 1):  # nothing is paid until four cards have been dealt
+        card, reward, *_ = env.step((cards[-4:][0] + error) % 4)
+        cards.append(card)
+        rewards.append(reward)
+    assert rewards == [0, 0, 0, 1, -1]
+
+
 def test_an_unknown_setting_of_bsuite_names_the_nearest():
     with pytest.raises(InputError, match="The nearest is 'bsuite/memory_len/15'"):
         make_single(EnvConfig("bsuite/memory_length/15"))
