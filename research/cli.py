@@ -2,10 +2,12 @@
 
 import argparse
 import importlib
+import importlib.machinery
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from research import __version__
@@ -49,6 +51,16 @@ def _reader_has_left() -> bool:
     return False
 
 
+def import_from_working_folder() -> None:
+    """Let configs name the user's modules, but never let a second `research` there replace this one in a worker."""
+    found = importlib.machinery.PathFinder.find_spec("research", [os.getcwd()])
+    if found and found.origin and not Path(found.origin).parent.samefile(Path(__file__).parent):
+        sys.path.append(os.getcwd())
+        os.environ["PYTHONSAFEPATH"] = "1"  # or a new interpreter would look in the working folder first
+    else:
+        sys.path.insert(0, os.getcwd())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `research` command, by default on the process's own arguments, and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
@@ -63,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    sys.path.insert(0, os.getcwd())
+    import_from_working_folder()
     try:
         check_choice("command", arguments[0], COMMANDS)
         parser = Parser(prog=f"research {arguments[0]}", description=COMMANDS[arguments[0]], allow_abbrev=False)

@@ -103,6 +103,19 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("start_method", ["forkserver", "spawn"])
+def test_workers_run_the_commands_own_package_beside_another_of_its_name(start_method, tmp_path):
+    (tmp_path / "research").mkdir()
+    (tmp_path / "research/__init__.py").write_text("raise RuntimeError('another copy')")
+    (tmp_path / "tasks.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv as Pole")
+    command = [Path(sys.executable).with_name("research")]
+    arguments = ["ablate", "dqn/cartpole", "--env", "tasks.Pole", "--seeds", "1", *TINY]
+    environment = os.environ | {"RESEARCH_START_METHOD": start_method}
+    done = subprocess.run([*command, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
 def test_reproduce_from_a_dry_run_to_publishing(paper, capsys):
     out, published = Path("runs/my papér-cpu"), Path("results/my papér/cpu")
     assert research("reproduce", paper, "--dry-run") == 0
