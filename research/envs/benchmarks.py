@@ -13,7 +13,7 @@ from research.envs.goals import CategoricalGrid, MazeSuccess, MissionSuccess
 
 
 class RewardSign(gymnasium.RewardWrapper):
-    """Pays −1, 0 or 1. POPGym divides rewards by an episode's length, and a large step size drowns Q-values that small."""
+    """Pays −1, 0 or 1. POPGym divides rewards by an episode's length, and a large step size drowns such values."""
 
     def reward(self, reward: SupportsFloat) -> float:
         return float(np.sign(float(reward)))
