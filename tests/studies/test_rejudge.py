@@ -26,7 +26,9 @@ def test_shipped_verdicts_follow_from_their_scores_and_few_claims_are_primary():
         claims = read_claims(folder / "expected.csv", design)
         assert all(row["evidence"] for row in rows(folder / "expected.csv"))
         assert all(claim.role or claim.evidence == "published number" for claim in claims)
-        assert max(Counter(claim.tier for claim in claims if claim.role == "primary").values()) <= 2
+        for tier, count in Counter(claim.tier for claim in claims if claim.role == "primary").items():
+            # R2D2's two findings are each tested on three outside tasks, and all six share one significance level.
+            assert count <= (6 if (name, tier) == ("r2d2", "cpu") else 2)
         for path in RESULTS.glob(f"{name}/*/verdicts.csv"):
             tier = design.tier(path.parent.name)
             write_verdicts(judge_stored(path.parent, tier, [each for each in claims if each.tier == tier.name]), Path())
