@@ -42,7 +42,7 @@ tiers:
           clipped: {}
           unclipped: {model.objective: unclipped}
   published:
-    cost: 7 core-hours (estimated)
+    cost: 7.5 core-hours (about half of it estimated)
     references: baselines.csv
     smoke: *small_rollout
     blocks:
