@@ -51,7 +51,7 @@ def _reader_has_left() -> bool:
     return False
 
 
-def import_from_working_folder() -> None:
+def _import_from_working_folder() -> None:
     """Let configs name the user's modules, but never let a second `research` there replace this one in a worker."""
     found = importlib.machinery.PathFinder.find_spec("research", [os.getcwd()])
     if found and found.origin and not Path(found.origin).parent.samefile(Path(__file__).parent):
@@ -75,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    import_from_working_folder()
+    _import_from_working_folder()
     try:
         check_choice("command", arguments[0], COMMANDS)
         parser = Parser(prog=f"research {arguments[0]}", description=COMMANDS[arguments[0]], allow_abbrev=False)

@@ -61,7 +61,8 @@ def publish_part(results: Results, tier: Tier, hook: FigureHook | None, out: Pat
     manifest, tasks = results.manifest, results.tasks
     check_part(tasks, target)
     _check_complete(results, tasks, out)
-    _check_wider_claims(results)
+    reach = {claim.claim: set(tasks_of(claim, manifest.planned)) for claim in results.claims}
+    _check_wider_claims(results, reach)
     analysis = Analysis(results)
     kept = [part for part in _parts(target) if set(part["tasks"]).isdisjoint(tasks)]
     kept_tasks = {task for part in kept for task in part["tasks"]}
@@ -70,7 +71,6 @@ def publish_part(results: Results, tier: Tier, hook: FigureHook | None, out: Pat
         return [row for row in read_rows(target / name) if row["task"] in kept_tasks] if kept else []
 
     # A claim that reaches into a kept task keeps its stored row, so that a change to it since then is noticed.
-    reach = {claim.claim: set(tasks_of(claim, manifest.planned)) for claim in results.claims}
     fresh = {name for name, needed in reach.items() if needed & set(tasks) and not needed & kept_tasks}
     ours = [each for each in analysis.verdicts if each.claim.claim in fresh]
     stored = {row["claim"]: row for row in standing_rows(target / "verdicts.csv")} if kept else {}
@@ -119,10 +119,9 @@ def _check_complete(results: Results, tasks: Collection[str], out: Path) -> None
         raise InputError(f"Not published: {out} holds other variants, tasks or seeds than study.yaml states.")
 
 
-def _check_wider_claims(results: Results) -> None:
+def _check_wider_claims(results: Results, reach: dict[str, set[str]]) -> None:
     """A claim that needs other tasks too is judged later, from scores alone. So these runs' configs are checked now."""
     manifest, here = results.manifest, set(results.tasks)
-    reach = {claim.claim: set(tasks_of(claim, manifest.planned)) for claim in results.claims}
     wider = [raw for raw in manifest.claims if reach[raw["claim"]] & here and reach[raw["claim"]] - here]
     planned = {name: {task: tasks[task] for task in here & tasks.keys()} for name, tasks in manifest.planned.items()}
     for each in judge_all(Results(replace(manifest, planned=planned, claims=wider), results.runs)):
