@@ -88,6 +88,15 @@ tiers:
         tasks: [Acrobot-v1]
         variants:
           myopic: {model.gamma: 0}  # the broken control
+      # No claim rests on this run. CleanRL anneals over 10M steps, so its learning rate falls little in the first 1.8M.
+      - config: ppo/atari
+        set: {steps: 1.8e6, model.anneal_learning_rate: false, run.threads: 1}
+        seeds: 1
+        seconds: 8000
+        tasks: {Pong demonstration: ALE/Pong-v5}
+        smoke: *short_games
+        variants:
+          clipped: {}
   gpu:
     cost: 21 GPU-minutes (estimated)
     config: ppo/atari
