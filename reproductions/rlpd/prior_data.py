@@ -41,6 +41,16 @@ def _research(*arguments):
         raise RunError(f"The study's data is not ready: research {arguments[0]} failed.")
 
 
+def record_small_halfcheetah(folder, smoke):
+    """The episodes of a small SAC, which takes two minutes to train on one core."""
+    steps, recorded_steps = (20, 100) if smoke else (60_000, 50_000)
+    network = ["--model.hidden=[64,64]", "--model.batch_size=128", "--model.learning_rate=1e-3"]
+    training = ["--steps", steps, "--data.warmup_fraction=0.05", "--seed=100", "--trainer.accelerator=cpu"]
+    if not (folder / "cheetah").exists():
+        _research("fit", "sac/mujoco", *network, *training, "--out", folder / "small-sac")
+        _research("record", folder / "small-sac", "--out", folder / "cheetah", "--steps", recorded_steps, "--noise=0.1")
+
+
 def record_halfcheetah(folder, smoke):
     """A half-trained SAC's episodes, and IQL trained on them offline."""
     small = ["--model.hidden=[16]", "--trainer.accelerator=cpu"] if smoke else []

@@ -7,6 +7,7 @@ from research.cli import main
 from research.core.errors import InputError
 
 HERE = Path(__file__).parent
+TASK_WITH_DATA = "HalfCheetah with data"
 VALUE_TASK = "unshifted maze"
 VALUE_CURVES = ("rlpd", "rlpd without LayerNorm")
 
@@ -23,6 +24,8 @@ def prepare(options, folder):
         raise InputError(f"The {options.tier} tier needs no data of yours, so it takes no --data.")
     elif options.tier == "gpu":
         prior_data.record_halfcheetah(folder, options.smoke)
+    elif options.tier == "published" and (not options.tasks or TASK_WITH_DATA in options.tasks):
+        prior_data.record_small_halfcheetah(folder, options.smoke)
     elif options.tier == "cpu":
         prior_data.record_demonstrations(folder)
 

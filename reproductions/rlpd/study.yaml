@@ -1,13 +1,8 @@
 format: 1
 title: Online reinforcement learning with prior data (Ball et al. 2023)
 define:
-  plain_sac: &plain_sac
-    model.critics: 2
-    model.target_critics: 2
-    model.actor_value: min
-    model.layer_norm: false
-    model.actor_period_updates: 1
-    data.updates_per_step: 1
+  sac_critics: &sac_critics {model.critics: 2, model.target_critics: 2, model.actor_value: min, model.layer_norm: false}
+  plain_sac: &plain_sac {<<: *sac_critics, model.actor_period_updates: 1, data.updates_per_step: 1}
   from_scratch: &from_scratch {<<: *plain_sac, model.offline_share: 0}
   prefilled: &prefilled {<<: *plain_sac, model.offline_share: null}
   small: &small {steps: 8, model.hidden: [16], model.batch_size: 16, trainer.log_every_n_steps: 20}
@@ -63,6 +58,22 @@ tiers:
         seconds: 100
         variants:
           starved: {data.updates_per_step: 0.1}  # the broken control makes a tenth of the updates
+      # Every variant here makes 10 updates of its critics, and one of its actor, for each step.
+      - config: rlpd/mujoco
+        seeds: 5
+        tasks:
+          HalfCheetah with data: {env: HalfCheetah-v5, dataset: "{data}/cheetah"}
+        set:
+          {steps: 8000, eval_every: 1000, score.window: 1, run.eval_episodes: 5, data.warmup_fraction: 0.0625,
+           data.updates_per_step: 10, model.actor_period_updates: 10, model.hidden: [64, 64], model.batch_size: 128,
+           model.learning_rate: 1e-3}
+        variants:
+          RLPD: {seconds: 170}
+          no symmetric sampling: {model.offline_share: null, seconds: 170}
+          no LayerNorm: {model.layer_norm: false, seconds: 140}
+          no ensemble: {model.critics: 2, seconds: 100}
+          SAC with the data: {<<: *sac_critics, model.offline_share: null, seconds: 90}
+          SAC without it: {<<: *sac_critics, model.offline_share: 0, seconds: 90}
   gpu:
     cost: 100 GPU-minutes (estimated)
     config: rlpd/mujoco
