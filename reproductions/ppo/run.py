@@ -1,12 +1,14 @@
-"""Runs PPO's study, and draws the paper's table of objectives beside ours."""
+"""Runs PPO's study. It draws the paper's table of objectives beside ours, and CleanRL's curve on Pong beside ours."""
 
 import csv
 import sys
 from pathlib import Path
 
 from research.cli import main
+from research.studies.curves import thin
 
 HERE = Path(__file__).parent
+PONG = "Pong demonstration"
 
 
 def normalised_scores(results, variants):
@@ -22,7 +24,7 @@ def normalised_scores(results, variants):
     return [sum(scores) / len(scores) for scores in by_variant.values()]
 
 
-def figures(results):
+def objectives_figure(results):
     with open(HERE / "objectives.csv", encoding="utf-8") as file:
         published = {row["variant"]: float(row["score"]) for row in csv.DictReader(file)}
     if not published.keys() <= set(results.variants):
@@ -38,6 +40,32 @@ def figures(results):
     axes.invert_yaxis()
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return {"objectives": figure}
+
+
+def pong_figure(results):
+    if not results.of("clipped", PONG):
+        return {}
+    from matplotlib.figure import Figure
+
+    with open(HERE / "published_curves.csv", encoding="utf-8") as file:
+        cleanrl = {int(row["env_steps"]): float(row["value"]) for row in csv.DictReader(file) if row["task"] == PONG}
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure.set_label("PPO on Pong from pixels. Our line is the mean of the games in each twentieth of training.")
+    axes = figure.subplots()
+    for run in results.of("clipped", PONG):
+        games = run.curve("training", "return")
+        axes.plot(*games, ".", color="C0", alpha=0.25, markersize=3)
+        axes.plot(*thin(*games, points=20), color="C0", label=f"here, seed {run.seed}")
+    axes.plot(cleanrl.keys(), cleanrl.values(), "--", color="black", label="CleanRL, the mean of its seeds")
+    axes.axhline(0, color="grey", linewidth=0.8)
+    axes.xaxis.set_major_formatter(lambda steps, _: f"{steps / 1e6:g}M")
+    axes.set(xlabel="agent steps", ylabel="training return: above 0, the game is won", ylim=(-22, 22))
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return {"pong": figure}
+
+
+def figures(results):
+    return objectives_figure(results) | pong_figure(results)
 
 
 if __name__ == "__main__":
