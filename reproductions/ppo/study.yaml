@@ -90,9 +90,9 @@ tiers:
           myopic: {model.gamma: 0}  # the broken control
       # No claim rests on this run. CleanRL anneals over 10M steps, so its learning rate falls little in the first 1.8M.
       - config: ppo/atari
-        set: {steps: 1.8e6, model.anneal_learning_rate: false, run.threads: 1}
+        set: {steps: 1.8e6, model.anneal_learning_rate: false, trainer.precision: bf16-mixed, run.threads: 1}
         seeds: 1
-        seconds: 8000
+        seconds: 6400
         tasks: {Pong demonstration: ALE/Pong-v5}
         smoke: *short_games
         variants:
