@@ -26,7 +26,7 @@ define:
      run.threads: 1}
 tiers:
   cpu:
-    cost: 13 minutes on two cores
+    cost: 16 minutes on two cores
     set: {steps: 5000, score.window: 0.2}
     tasks: [Pendulum-v1]
     seeds: 4
@@ -46,16 +46,35 @@ tiers:
         variants:
           PPO: {}
           tuned PPO: {model.learning_rate: 1.28e-3, model.gamma: 0.95, model.epochs: 20, data.round_steps: 512}
+      - config: sac/pendulum
+        set: {score.source: training}
+        seconds: 20
+        smoke: {steps: 64}
+        variants:
+          SAC: {}
   published:
     cost: 14 core-hours (estimated)
-    config: dreamer/vision
-    set: {<<: *state, steps: 15_000, score.window: 0.3333, model.size: 1M, trainer.precision: 32-true, run.threads: 1}
-    tasks: [cartpole_swingup]
     seeds: 5
     smoke: *tiny
-    variants:
-      dreamer: {seconds: 4900}
-      starved: {<<: *starved, seconds: 120}
+    blocks:
+      - config: dreamer/vision
+        set:
+          {<<: *state, steps: 15_000, score.window: 0.3333, model.size: 1M, trainer.precision: 32-true, run.threads: 1}
+        tasks: [cartpole_swingup]
+        variants:
+          dreamer: {seconds: 4900}
+          starved: {<<: *starved, seconds: 120}
+      - config: dreamer/proprio
+        set: {steps: 4000, score.window: 0.2, model.size: debug, model.entropy_weight: 3e-3, data.replay_ratio: 32}
+        tasks:
+          MiniGrid from pixels:
+            env: MiniGrid-Empty-Random-6x6-v0
+            data.env.wrappers:  # the agent sees its own view, drawn at 28 × 28
+              - {class_path: minigrid.wrappers.RGBImgPartialObsWrapper, init_args: {tile_size: 4}}
+              - minigrid.wrappers.ImgObsWrapper
+        seconds: 130
+        variants:
+          from pixels: {}
   gpu:
     cost: 5 GPU-hours (estimated)
     config: dreamer/vision
