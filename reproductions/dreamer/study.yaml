@@ -26,7 +26,7 @@ define:
      run.threads: 1}
 tiers:
   cpu:
-    cost: 16 minutes on two cores
+    cost: 6 minutes on two cores
     set: {steps: 5000, score.window: 0.2}
     tasks: [Pendulum-v1]
     seeds: 4
@@ -34,11 +34,11 @@ tiers:
     blocks:
       - config: dreamer/proprio
         set: {model.size: debug, model.entropy_weight: 3e-4, data.replay_ratio: 32}
-        seconds: 130
+        seconds: 65
         smoke: *tiny
         variants:
           reinforce: {}
-          dynamics: {model.actor_gradient: dynamics, seconds: 240}
+          dynamics: {model.actor_gradient: dynamics, seconds: 110}
       - config: ppo/mujoco
         set: {score.last: null}
         seconds: 5
