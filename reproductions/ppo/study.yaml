@@ -42,7 +42,7 @@ tiers:
           clipped: {}
           unclipped: {model.objective: unclipped}
   published:
-    cost: 7.5 core-hours (about half of it estimated)
+    cost: 9 core-hours (3.5 of them estimated)
     references: baselines.csv
     smoke: *small_rollout
     blocks:
@@ -92,7 +92,7 @@ tiers:
       - config: ppo/atari
         set: {steps: 1.8e6, model.anneal_learning_rate: false, trainer.precision: bf16-mixed, run.threads: 1}
         seeds: 1
-        seconds: 6400
+        seconds: 5400
         tasks: {Pong demonstration: ALE/Pong-v5}
         smoke: *short_games
         variants:
