@@ -218,6 +218,15 @@ def test_a_claim_on_two_tasks_is_judged_when_the_second_is_published(paper, caps
     assert "has figures of CartPole-v1, Acrobot-v1 together" in capsys.readouterr().err
 
 
+def test_a_variant_that_left_the_study_before_it_began_does_not_hold_up_publishing(paper):
+    (paper / "study.yaml").write_text(STUDY.replace("{a: {}}", "{a: {}, b: {model.double_q: true}}"))
+    assert research("reproduce", paper, "--index", 0) == 0
+
+    (paper / "study.yaml").write_text(STUDY)
+    assert research("reproduce", paper, "--publish") == 0
+    assert [row["variant"] for row in rows(Path("results/my papér/cpu/scores.csv"))] == ["a"] * 3
+
+
 def test_a_rerun_adds_seeds_up_to_the_next_look(paper):
     design = read_design(paper / "study.yaml")
     study = Study(design, replace(design.tier("cpu"), cells=[]), Path("out"), Options())
