@@ -53,7 +53,7 @@ tiers:
         variants:
           SAC: {}
   published:
-    cost: 14 core-hours (estimated)
+    cost: 5 core-hours
     seeds: 5
     smoke: *tiny
     blocks:
@@ -62,7 +62,7 @@ tiers:
           {<<: *state, steps: 15_000, score.window: 0.3333, model.size: 1M, trainer.precision: 32-true, run.threads: 1}
         tasks: [cartpole_swingup]
         variants:
-          dreamer: {seconds: 4900}
+          dreamer: {seconds: 3400}
           starved: {<<: *starved, seconds: 120}
       - config: dreamer/proprio
         set: {steps: 4000, score.window: 0.2, model.size: debug, model.entropy_weight: 3e-3, data.replay_ratio: 32}
