@@ -29,10 +29,15 @@ class Curve:
 
 
 def thin(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean in each of `points` equal stretches, placed at the stretch's last step."""
-    if len(steps) <= points or steps[-1] <= 0:
+    """The mean in each of `points` equal stretches, placed at the stretch's last step.
+
+    A shorter curve keeps its steps. Values on one step, as of episodes that end together, still become their mean.
+    """
+    if not len(steps):
         return steps, values
-    _, starts, counts = np.unique(np.ceil(steps / steps[-1] * points).clip(1), return_index=True, return_counts=True)
+    is_short = len(steps) <= points or steps[-1] <= 0
+    stretches = steps if is_short else np.ceil(steps / steps[-1] * points).clip(1)
+    _, starts, counts = np.unique(stretches, return_index=True, return_counts=True)
     return steps[starts + counts - 1], np.add.reduceat(values, starts) / counts
 
 
@@ -47,7 +52,11 @@ def mean_and_band(curves: list[Curve], axis: str, band: str = "ci") -> tuple[np.
     mean never drifts towards the runs that lasted.
     """
     known = [(getattr(curve, axis), curve.values) for curve in curves]
-    grid = np.unique(np.linspace(max(x[0] for x, _ in known), max(x[-1] for x, _ in known), CURVE_POINTS))
+    # The runs' own positions serve if they are few, since interpolating between them would narrow the band.
+    grid = np.unique(np.concatenate([x for x, _ in known]))
+    grid = grid[grid >= max(x[0] for x, _ in known)]
+    if len(grid) > CURVE_POINTS:
+        grid = np.linspace(grid[0], grid[-1], CURVE_POINTS)
     values = np.array([np.interp(grid, x, values) for x, values in known])  # [seeds, points]
     mean, half = t_band(values)
     if band != "ci" and len(values) > 1:

@@ -210,6 +210,20 @@ def test_thinning_averages_each_stretch():
     assert (steps.tolist(), values.tolist()) == ([2, 4, 6], [2, 6, 1])
 
 
+def test_episodes_that_end_on_the_same_step_are_drawn_as_their_mean():
+    together = [(500, 0), (500, 10), (1000, 20), (1000, 40)]
+    analysis = Analysis(gather([write_study(Path("s"), {"a": [together]})]))
+    steps, mean, _ = mean_and_band(analysis.curves["", "Task-v0", "a"], "steps")
+    assert (steps.tolist(), mean.tolist()) == ([500, 1000], [5, 30])
+
+
+def test_a_band_does_not_narrow_where_two_seeds_cross_between_their_points():
+    crossing = [[(500, 0), (1000, 2)], [(500, 2), (1000, 0)]]
+    analysis = Analysis(gather([write_study(Path("s"), {"a": crossing})]))
+    _, _, half = mean_and_band(analysis.curves["", "Task-v0", "a"], "steps", "se")
+    assert half == pytest.approx(1)
+
+
 def test_a_run_that_ended_early_stays_in_the_mean():
     early = {"stopped_early": True, "episodes": [(100, 0), (200, 10)]}
     analysis = Analysis(gather([write_study(Path("s"), {"a": [early, [(100, 0), (1000, 2)]]})]))
