@@ -41,7 +41,7 @@ tiers:
           rlpd: {seconds: 13}
           rlpd without LayerNorm: {model.layer_norm: false, seconds: 12}
   published:
-    cost: 3.8 core-hours (estimated)
+    cost: 2.6 core-hours
     config: sac/mujoco
     set: {eval_every: 5000, score.source: evaluation, score.last: null, score.window: 0}
     tasks:  # each begins with 10,000 random steps
