@@ -27,7 +27,7 @@ tiers:
       DPO β 0.3: {model.beta: 0.3}
       DPO β 0.1: {model.beta: 0.1}
   published:
-    cost: 8 core-hours (estimated)
+    cost: 80 minutes on one core
     config: dpo/file
     tasks: {politeness: {}}
     set:
@@ -35,9 +35,9 @@ tiers:
        model.beta: 0.1, model.average_over_tokens: true, model.max_new_tokens: 1, run.eval_every: 14,
        run.checkpoint_seconds: 1200, score.metric: log_ratio_gap}
     variants:
-      DPO: {seconds: 5000}
+      DPO: {seconds: 750}
       # The broken control trains one block of the 24.
-      last block only: {model.top_blocks: 1, seconds: 2000}
+      last block only: {model.top_blocks: 1, seconds: 220}
   gpu:
     cost: 40 GPU-minutes (estimated)
     config: dpo/file
