@@ -72,7 +72,7 @@ tiers:
           proportional: {model.priorities: proportional}
           rank: {model.priorities: rank, model.priority_exponent: 0.7}
   published:
-    cost: 0.6 core-hours for Acrobot, and 3.6 for MinAtar (estimated)
+    cost: 0.6 core-hours for Acrobot, and 2.2 for MinAtar
     config: dqn/cartpole
     tasks: [Acrobot-v1]
     seconds: 130
@@ -88,9 +88,9 @@ tiers:
         tasks: [MinAtar/Breakout-v0]
         seeds: 5
         variants:
-          dqn: {seconds: 1600, model.learning_rate: 2e-3}
+          dqn: {seconds: 1100, model.learning_rate: 2e-3}
           no replay:  # learns from each step once, from the first on
-            seconds: 1000
+            seconds: 500
             model.learning_rate: 1e-3
             model.batch_size: 1
             model.epsilon_decay_fractions: [0, 0.2]
