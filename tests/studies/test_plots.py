@@ -57,7 +57,7 @@ def test_a_band_is_labelled_and_lies_within_the_axes(band, half, label, axes):
 def test_smoothing_is_a_mean_over_the_steps_before(axes):
     out = write_study(Path("s"), {"a": [[(10, 0), (340, 6), (670, 12), (1000, 30)]]})
     plot_curves(load_results(out), axes, smooth=0.4)
-    assert drawn(axes)[0][::33, 1] == pytest.approx([0, 3, 9, 21])
+    assert drawn(axes)[0].tolist() == [[10, 0], [340, 3], [670, 9], [1000, 21]]
     assert legend(axes) == ["a", "moving mean over 40% of training"]
 
 
