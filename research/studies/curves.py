@@ -33,8 +33,6 @@ def thin(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndarray
 
     A shorter curve keeps its steps. Values on one step, as of episodes that end together, still become their mean.
     """
-    if not len(steps):
-        return steps, values
     is_short = len(steps) <= points or steps[-1] <= 0
     stretches = steps if is_short else np.ceil(steps / steps[-1] * points).clip(1)
     _, starts, counts = np.unique(stretches, return_index=True, return_counts=True)
