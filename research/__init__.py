@@ -8,7 +8,7 @@ from typing import Any
 
 from research.core import moved
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 moved.install()
 
