@@ -58,6 +58,6 @@ def sac(tier: str, smoke: bool) -> Iterator[dict]:
     sides = {
         SBX: Side("peer_sbx.sac", (steps,)),
         OURS: our_side("sac/mujoco", {}, steps, smoke),
-        RLTOOLS: Side("peer_rltools.sac", (steps // 10,), THIS_CHECKOUT),
+        RLTOOLS: Side("peer_rltools.sac", (steps,), THIS_CHECKOUT),
     }
     return _rows(SAC, sides, {SBX: 1.25, RLTOOLS: None}, turns)
