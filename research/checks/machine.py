@@ -15,7 +15,7 @@ from research import ranks
 from research.checks.subject import Failed, Missing, Skipped
 from research.deploy.video import draw_without_display
 from research.engine.inductor import missing_compiler
-from research.engine.shortcuts import MIN_TORCH
+from research.engine.shortcuts import TORCH_WITH_GRAPHS, torch_has_graphs
 from research.engine.strategies import ON_A_MAC
 from research.runs import launch
 from research.runs.folder import provenance
@@ -34,8 +34,8 @@ def versions() -> str:
             found[name] = importlib.metadata.version(name)
     found |= {"CUDA": torch.version.cuda, "cuDNN": torch.backends.cudnn.version(), "commit": origin["commit"]}
     listed = ", ".join(f"{name} {version}" for name, version in found.items() if version)
-    if torch.__version__ < MIN_TORCH:
-        raise Missing(f"{listed}. Graphs need torch {MIN_TORCH}, so runs go on without them.")
+    if not torch_has_graphs():
+        raise Missing(f"{listed}. Graphs need torch {TORCH_WITH_GRAPHS}, so runs go on without them.")
     return listed
 
 

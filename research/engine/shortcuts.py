@@ -36,7 +36,11 @@ BACKENDS: dict[str, Backend] = {
     "compiled CUDA graph": partial(cuda_graph, compiler=inductor),
 }
 VARIANTS, VARIANTS_OF_A_PART = 8, 32
-MIN_TORCH = "2.13"  # the first whose tracing covers backward
+TORCH_WITH_GRAPHS = "2.13"  # earlier ones cannot trace backward, and later ones change the private parts that we use
+
+
+def torch_has_graphs() -> bool:
+    return torch.__version__.startswith(f"{TORCH_WITH_GRAPHS}.")
 
 
 class Workload(NamedTuple):
@@ -67,8 +71,8 @@ class Shortcuts:
             "sampling": self._sampling_mode(compiles=update == "compiled"),
             "acting": self._acting_mode(),
         }
-        if torch.__version__ < MIN_TORCH:
-            self.modes |= dict.fromkeys(self.guarded, f"off: it needs torch {MIN_TORCH}")
+        if not torch_has_graphs():
+            self.modes |= dict.fromkeys(self.guarded, f"off: it needs torch {TORCH_WITH_GRAPHS}")
 
     def _update_mode(self, why_lightning_updates: str | None) -> str:
         method, trainer = self.method, self.method.trainer
