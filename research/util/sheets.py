@@ -18,6 +18,7 @@ from research.util.files import read_text, write_text
 
 MAX_BYTES = 100_000_000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")  # as we write one, and so no formula
 EITHER_READING = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 BY_DECIMAL_MARK = {
     ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?"),
@@ -126,7 +127,9 @@ def _number(name: str, cell: str, shown: set[str], delimiter: str) -> float:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.10g}"
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS) and not NEGATIVE_NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
 
 
 def sheet_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:

@@ -1,5 +1,6 @@
 """study.yaml, expected.csv, tuning spaces and command lines, as people write them."""
 
+import csv
 from pathlib import Path
 
 import pytest
@@ -208,3 +209,11 @@ def test_a_bad_grid_is_refused_before_anything_is_written(arguments, message, ca
     assert research("ablate", "dqn/cartpole", *arguments) == 2
     assert message in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["mine.txt"]
+
+
+def test_a_negative_number_stays_a_number_when_its_table_is_written_again():
+    """Publishing one task writes the other tasks' rows again, from text. A spreadsheet's mean would skip `'-2.5`."""
+    numbers, formulas = ["-2.5", "-3", "-1.5e-07"], ["-2+3", "-1e5*A1", "-86.4 ± 20.7", "-2\n+3"]
+    write_sheet(Path("t.csv"), ["value"], [{"value": each} for each in numbers + formulas])
+    with Path("t.csv").open(encoding="utf-8") as file:
+        assert [row["value"] for row in csv.DictReader(file)] == numbers + [f"'{each}" for each in formulas]
