@@ -42,7 +42,7 @@ tiers:
           clipped: {}
           unclipped: {model.objective: unclipped}
   published:
-    cost: 8.5 core-hours (2 of them estimated)
+    cost: 9 core-hours
     references: baselines.csv
     smoke: *small_rollout
     blocks:
